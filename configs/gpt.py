@@ -1,0 +1,38 @@
+"""GPT (Radford et al., 2018): a post-norm decoder that predicts the next token.
+
+    python -m pretrain_jax pretrain --config gpt:base --data books/ --workdir runs/gpt
+
+Fine-tuned, the paper's model reaches 86.5 on ROCStories.
+
+Deviations: the paper trains for 100 epochs of BooksCorpus, which at about a billion tokens is our
+3 million steps. The BPE is byte-level. Documents that share a row do not see each other. `tiny`
+is ours, for two CPU cores.
+"""
+
+from ml_collections import ConfigDict
+
+from pretrain_jax.errors import choose
+from pretrain_jax.models import GPT
+from pretrain_jax.recipes.recipe import pretraining_config
+
+SIZES = {
+    "tiny": dict(layers=2, width=128, heads=4),
+    "base": dict(layers=12, width=768, heads=12),
+}
+
+
+def get_config(size: str = "tiny") -> ConfigDict:
+    config = pretraining_config("gpt", GPT, **choose("size", size, SIZES))
+    config.tokenizer.update(kind="byte_bpe", lowercase=True)
+    config.steps = 3_000_000
+    config.batch_size = 64
+    config.eval_every = config.checkpoint_every = 5000
+    config.optimizer.update(learning_rate=2.5e-4, warmup=2000 / config.steps, decay="cosine")
+
+    if size == "tiny":
+        config.update(steps=1000, batch_size=16, length=128)
+        config.update(eval_every=250, checkpoint_every=250, eval_examples=256)
+        config.tokenizer.vocab_size = 4096
+        config.model.update(max_length=128, dropout=0.0, attention_dropout=0.0)
+        config.optimizer.update(learning_rate=2e-3, warmup=0.1, b2=0.98)
+    return config

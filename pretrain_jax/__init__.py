@@ -1,0 +1,18 @@
+"""Pre-trained language models in JAX."""
+
+import importlib
+from typing import Any
+
+# Imported on first use, so that `import pretrain_jax.layers` and `--help` stay light.
+_PUBLIC = {
+    "load": "pretrain_jax.hub.checkpoint",
+    "export": "pretrain_jax.hub.export",
+    "pretrain": "pretrain_jax.recipes.pretrain",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'pretrain_jax' has no attribute {name!r}")
+    return getattr(importlib.import_module(_PUBLIC[name]), name)

@@ -1,0 +1,58 @@
+"""What masks, biases and position embeddings know about a sequence."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, ArrayLike, Bool, Int
+
+from pretrain_jax.errors import choose
+
+
+@struct.dataclass
+class Tokens:
+    """Describes the tokens of a batch of rows, apart from their ids.
+
+    text      a  b  c  d  e  -
+    slot      0  1  2  3  4  5
+    document  1  1  1  2  2  0
+    index     0  1  2  0  1  0
+    valid     1  1  1  1  1  .
+    """
+
+    slot: Int[Array, "batch n"]
+    document: Int[Array, "batch n"]
+    index: Int[Array, "batch n"]
+    valid: Bool[Array, "batch n"]
+    features: dict[str, Array] = struct.field(default_factory=dict)
+    head: Int[Array, "..."] | None = None  # set for masks and biases, by `pair_up`
+
+    @classmethod
+    def of(cls, document: Int[ArrayLike, "batch n"], **features: ArrayLike) -> "Tokens":
+        """From document numbers, where 0 is padding. A 0/1 attention mask is such an array."""
+        document = jnp.asarray(document, jnp.int32)
+        slot = jnp.broadcast_to(jnp.arange(document.shape[1]), document.shape)
+        starts = jnp.where(document != jnp.roll(document, 1, axis=1), slot, 0)
+        valid = document != 0
+        index = jnp.where(valid, slot - jax.lax.cummax(starts, axis=1), 0)
+        return cls(slot, document, index, valid, {k: jnp.asarray(v) for k, v in features.items()})
+
+    @classmethod
+    def plain(cls, batch: int, length: int, **features: ArrayLike) -> "Tokens":
+        """Full rows of one document each."""
+        return cls.of(jnp.ones((batch, length), jnp.int32), **features)
+
+    def feature(self, name: str) -> Array:
+        return choose("token feature", name, self.features)
+
+    def take(self, where: Any) -> "Tokens":
+        """Indexes every field alike."""
+        return jax.tree.map(lambda field: field[where], self)
+
+
+def pair_up(query: Tokens, key: Tokens, heads: int) -> tuple[Tokens, Tokens]:
+    """Reshapes both so that their fields broadcast to [batch, heads, q, k]."""
+    head = jnp.arange(heads)[None, :, None, None]
+    rows, columns = jnp.s_[:, None, :, None], jnp.s_[:, None, None, :]
+    return query.take(rows).replace(head=head), key.take(columns).replace(head=head)

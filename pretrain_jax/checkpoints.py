@@ -1,0 +1,62 @@
+"""Saves and restores sharded arrays with orbax."""
+
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import orbax.checkpoint as ocp
+from jaxtyping import PyTree
+from orbax.checkpoint import checkpoint_managers as policies
+
+from pretrain_jax.errors import RunError, UserError
+
+
+class Saver:
+    """Saves in the background. Keeps the latest `keep` checkpoints, and the best by score."""
+
+    def __init__(self, folder: Path, keep: int) -> None:
+        best = policies.BestN(
+            get_metric_fn=lambda metrics: metrics["score"],
+            n=1,
+            keep_checkpoints_without_metrics=False,
+        )
+        options = ocp.CheckpointManagerOptions(
+            best_fn=best.get_metric_fn,
+            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(keep), best]),
+            cleanup_tmp_directories=True,
+        )
+        self.folder, self.manager = folder, ocp.CheckpointManager(folder, options=options)
+
+    def save(self, step: int, trees: dict[str, PyTree], position: Any, score: float | None) -> None:
+        """Returns once the arrays are on the host. It raises if the save before it failed."""
+        items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
+        arguments = ocp.args.Composite(**items, position=ocp.args.JsonSave(position))
+        metrics = None if score is None else {"score": score}
+        self._guarded(lambda: self.manager.save(step, args=arguments, metrics=metrics, force=True))
+
+    def _guarded(self, action: Any) -> None:
+        try:
+            action()
+        except (OSError, ValueError) as error:  # tensorstore reports a full disk as ValueError
+            raise RunError(
+                f"Could not save a checkpoint in {self.folder}: {str(error)[:300]}\n"
+                "The earlier checkpoints are whole. Fix the cause and run the same command."
+            ) from error
+
+    def __enter__(self) -> "Saver":
+        return self
+
+    def __exit__(self, kind: type | None, error: Any, trace: TracebackType | None) -> None:
+        self._guarded(self.manager.close)
+
+
+def restore(folder: Path, step: int, name: str, like: PyTree) -> PyTree:
+    """One tree of a checkpoint, laid out as `like` says, whatever mesh it was saved from."""
+    try:
+        with ocp.StandardCheckpointer() as checkpointer:
+            return checkpointer.restore(folder / str(step) / name, like)
+    except Exception as error:  # orbax wraps what tensorstore raises in a bare Exception
+        raise UserError(
+            f"Cannot read the checkpoint {folder / str(step)}: {str(error)[:300]}\n"
+            "If it is damaged, remove it to use the one before."
+        ) from error

@@ -1,0 +1,180 @@
+"""Tokenizes a corpus once: streaming, on all cores, and resuming by shard."""
+
+import dataclasses
+import functools
+import itertools
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import joblib
+from tqdm import tqdm
+
+from pretrain_jax import files
+from pretrain_jax.data.corpus import FORMAT_VERSION, MANIFEST, SPLITS, Corpus
+from pretrain_jax.data.readers import read_lines
+from pretrain_jax.data.sources import Source
+from pretrain_jax.errors import require
+from pretrain_jax.text import words
+from pretrain_jax.text.boundaries import Passage, mark_document
+from pretrain_jax.text.loading import read_tokenizer
+from pretrain_jax.text.tokenizer import Tokenizer
+from pretrain_jax.text.training import train_tokenizer
+
+JOB = 1 << 19  # characters that a worker takes at a time
+JOBS_PER_SHARD = 512
+_SEGMENTERS = {"jieba": words.by_jieba, "spaces": words.by_spaces}
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    held_out: float = 0.01  # the share of documents
+    words: str = "jieba"  # Chinese words by "jieba", by "spaces", or by a lexicon file
+
+    def __post_init__(self) -> None:
+        require(0 <= self.held_out < 1, "The held-out share must be at least 0 and below 1.")
+        require(
+            self.words in _SEGMENTERS or Path(self.words).is_file(),
+            f"Chinese words come from 'jieba', 'spaces' or a lexicon file; {self.words} is none.",
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        is_file = self.words not in _SEGMENTERS
+        segmenter = files.file_fingerprint(Path(self.words)) if is_file else self.words
+        return files.fingerprint(float(self.held_out), segmenter)
+
+
+def cached_tokenizer(source: Source, kind: str, vocab_size: int, lowercase: bool) -> Tokenizer:
+    """Trains a tokenizer on `source`, unless that was done before."""
+    key = files.fingerprint(FORMAT_VERSION, source.fingerprint, kind, vocab_size, lowercase)
+    folder = files.cache_folder("tokenizers", key)
+    with filelock.FileLock(folder / ".lock"):
+        if not (folder / "tokenizer.json").exists():
+            documents = tqdm(source.documents(), "Training a tokenizer", unit=" documents", **_BAR)
+            train_tokenizer(documents, kind, vocab_size, lowercase).save(folder)
+    return read_tokenizer(folder)
+
+
+_BAR: dict[str, Any] = {"disable": None, "leave": False}
+
+
+def corpus_fingerprint(source: Source, tokenizer: Tokenizer, settings: Settings) -> str:
+    parts = source.fingerprint, tokenizer.fingerprint, settings.fingerprint
+    return files.fingerprint(FORMAT_VERSION, *parts)
+
+
+def prepare(
+    source: Source,
+    tokenizer: Tokenizer,
+    settings: Settings | None = None,
+    to: files.PathLike | None = None,
+) -> Corpus:
+    """Prepares `source` in the folder `to`, or in the cache. What is already there is reused."""
+    settings = settings or Settings()
+    fingerprint = corpus_fingerprint(source, tokenizer, settings)
+    folder = Path(to).absolute() if to else files.cache_folder("corpora", fingerprint)
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / ".lock"):
+        if not (folder / MANIFEST).exists():
+            is_empty = all(path.name.startswith(".") for path in folder.iterdir())
+            require(is_empty, f"{folder} holds other files. Choose an empty folder.")
+            files.write_json(folder / MANIFEST, _new_manifest(fingerprint, settings))
+        manifest = files.read_json(folder / MANIFEST)
+        if manifest.get("jobs_done") == 0 and not manifest["complete"]:  # a first try that failed
+            manifest = _new_manifest(fingerprint, settings)
+        require(
+            manifest.get("fingerprint") == fingerprint,
+            f"{folder} holds a corpus of other text, tokenizer or settings. Choose another folder.",
+        )
+        if not manifest["complete"]:
+            tokenizer.save(folder)
+            _write(folder, manifest, source, settings)
+    return Corpus(folder)
+
+
+def _new_manifest(fingerprint: str, settings: Settings) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "fingerprint": fingerprint,
+        "held_out": settings.held_out,
+        "complete": False,
+        "shards": {split: [] for split in SPLITS},
+        **dict.fromkeys(["jobs_done", "documents", "han_characters", "han_words"], 0),
+    }
+
+
+def _write(folder: Path, manifest: dict[str, Any], source: Source, settings: Settings) -> None:
+    from pretrain_jax.data.writer import SplitWriter, write_tfds_metadata  # workers skip TFDS
+
+    jobs = itertools.islice(enumerate(_jobs(source.documents())), manifest["jobs_done"], None)
+    head = list(itertools.islice(jobs, 8))  # starting workers would take longer than fewer jobs
+    workers = joblib.Parallel(-1 if len(head) == 8 else 1, return_as="generator", batch_size=1)
+    results = workers(
+        joblib.delayed(_tokenize)(documents, number, folder, manifest["fingerprint"], settings)
+        for number, documents in itertools.chain(head, jobs)
+    )
+    writers = [SplitWriter(folder, split, manifest["shards"][split]) for split in SPLITS]
+    with tqdm(desc="Preparing the corpus", unit=" tokens", unit_scale=True, **_BAR) as bar:
+        for result in results:
+            for writer, passage in zip(writers, result.splits, strict=True):
+                writer.add(passage)
+                bar.update(len(passage.ids))
+            for name, count in result.counts.items():
+                manifest[name] += count
+            if manifest["jobs_done"] % JOBS_PER_SHARD == 0:
+                for writer in writers:
+                    writer.finish_shard()
+                files.write_json(folder / MANIFEST, manifest)
+    for writer in writers:
+        writer.finish_shard()
+    require(manifest["shards"]["train"], "The corpus gives no tokens to train on.")
+    write_tfds_metadata(folder, manifest["shards"])
+    files.write_json(folder / MANIFEST, manifest | {"complete": True})
+
+
+def _jobs(documents: Iterable[str]) -> Iterator[list[str]]:
+    job, size = [], 0
+    for document in documents:
+        job.append(document)
+        size += len(document)
+        if size >= JOB:
+            yield job
+            job, size = [], 0
+    if job:
+        yield job
+
+
+class _Result(NamedTuple):
+    splits: list[Passage]
+    counts: dict[str, int]
+
+
+def _tokenize(
+    documents: list[str], job: int, folder: Path, fingerprint: str, settings: Settings
+) -> _Result:
+    tokenizer, segment = _tools(folder, fingerprint, settings.words)
+    splits: tuple[list[Passage], list[Passage]] = [], []
+    counts = {"jobs_done": 1, "documents": len(documents), "han_characters": 0, "han_words": 0}
+    for number, document in enumerate(documents):
+        passage, han_characters, han_words = mark_document(document, tokenizer, segment)
+        counts["han_characters"] += han_characters
+        counts["han_words"] += han_words
+        # By content, so that copies of a document fall on one side. The first always trains.
+        is_held_out = zlib.crc32(document.encode()) < settings.held_out * 2**32
+        splits[is_held_out and (job, number) != (0, 0)].append(passage)
+    return _Result(list(map(Passage.join, splits)), counts)
+
+
+@functools.lru_cache(1)
+def _tools(folder: Path, fingerprint: str, segmenter: str) -> tuple[Tokenizer, words.Segmenter]:
+    """Loaded once in each worker. The fingerprint keeps a reused folder from hitting the cache."""
+    tokenizer = read_tokenizer(folder)
+    tokenizer.backend.encode_special_tokens = True  # "[SEP]" in a corpus is text like any other
+    if segmenter in _SEGMENTERS:
+        return tokenizer, _SEGMENTERS[segmenter]
+    lexicon = [line.split()[0] for line in read_lines(Path(segmenter)) if line.strip()]
+    require(lexicon, f"The lexicon {segmenter} is empty.")
+    return tokenizer, words.by_lexicon(lexicon)

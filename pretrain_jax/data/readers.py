@@ -1,0 +1,156 @@
+"""The documents in one file: plain text, WikiExtractor output, JSON lines or Parquet."""
+
+import bz2
+import codecs
+import gzip
+import itertools
+import json
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from pretrain_jax.errors import UserError, require
+
+MAX_LINE = 1 << 27  # characters
+PIECE = 1 << 17  # longer documents are cut, which bounds memory and lets one book be held out from
+TEXT_FIELDS = ("text", "content", "document", "sentence", "body")
+_OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}  # type: ignore[dict-item]
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def suffix(path: Path) -> str:
+    """The suffix under any compression, in lower case."""
+    return (Path(path.stem) if path.suffix.lower() in _OPENERS else path).suffix.lower()
+
+
+def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
+    """Lines without their endings or a byte-order mark."""
+    try:
+        codecs.lookup(encoding)
+    except LookupError:
+        raise UserError(f"Unknown encoding {encoding!r}. Try utf-8, gb18030 or utf-16.") from None
+    try:
+        with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding) as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
+                if len(line) == MAX_LINE:
+                    raise UserError(f"{path}, line {number} is over {MAX_LINE:,} characters long.")
+                if "\0" in line:
+                    raise UnicodeError
+                yield line.removeprefix("\ufeff").removesuffix("\n")
+    except UnicodeError:
+        raise UserError(
+            f"{path} is not {encoding} text. Give its encoding with --encoding, "
+            "such as gb18030, utf-16 or cp1252."
+        ) from None
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        raise UserError(f"Cannot read {path}: {error}.") from None
+
+
+def read_documents(path: Path, encoding: str = "utf-8", field: str = "") -> Iterator[str]:
+    for text in _read(path, encoding, field, _paragraph_groups):
+        yield from pieces(text)
+
+
+def read_texts(path: Path, encoding: str = "utf-8", field: str = "") -> Iterator[str]:
+    """One text per record. In plain text, that is each line that is not blank."""
+    return _read(path, encoding, field, lambda lines: filter(str.strip, lines))
+
+
+def pieces(text: str) -> Iterator[str]:
+    """The text without outer space, in parts of at most `PIECE` that end at a line or a word."""
+    text, start = text.replace("\r\n", "\n").strip(), 0
+    while start < len(text):
+        stop = start + PIECE
+        if stop < len(text):
+            gaps = (text.rfind(gap, stop - PIECE // 4, stop) for gap in "\n。 ")
+            stop = next((gap + 1 for gap in gaps if gap >= 0), stop)
+        yield text[start:stop].strip()
+        start = stop
+
+
+def text_field(names: Iterable[str], field: str, where: object) -> str:
+    """The field that holds the text: the one asked for, one of the usual names, or the only one."""
+    by_lower = {name.strip().lower(): name for name in names}
+    usual = by_lower if len(by_lower) == 1 else TEXT_FIELDS
+    for name in [field.lower()] if field else usual:
+        if name in by_lower:
+            return by_lower[name]
+    raise UserError(
+        f"{where} has no {field or 'text'!r} field. Name one with --text: "
+        f"{', '.join(by_lower.values())}."
+    )
+
+
+def _read(
+    path: Path, encoding: str, field: str, plain: Callable[[Iterable[str]], Iterator[str]]
+) -> Iterator[str]:
+    kind = suffix(path)
+    require(
+        kind not in (".csv", ".tsv", ".xml"),
+        f"{path} is not running text. Save its text as plain text, JSON lines or Parquet.",
+    )
+    if kind == ".parquet":
+        return _parquet(path, field)
+    # WikiExtractor's files have no suffix, so the first line tells the format.
+    first = next(filter(str.strip, read_lines(path, encoding)), "").lstrip()
+    lines = read_lines(path, encoding)
+    if kind in (".jsonl", ".json", ".ndjson") or (kind != ".txt" and first.startswith('{"')):
+        return _json_lines(path, lines, field)
+    return _wiki(lines) if first.startswith("<doc ") else plain(lines)
+
+
+def _paragraph_groups(lines: Iterable[str]) -> Iterator[str]:
+    """A blank line ends a document."""
+    group: list[str] = []
+    size = 0
+    for line in itertools.chain(map(str.strip, lines), [""]):
+        if group and (not line or size + len(line) > PIECE):
+            yield "\n".join(group)
+            group, size = [], 0
+        if line:
+            group.append(line)
+            size += len(line) + 1
+
+
+def _wiki(lines: Iterable[str]) -> Iterator[str]:
+    return _paragraph_groups(
+        "" if line.startswith(("<doc ", "</doc>")) else line
+        for line in filter(None, map(str.strip, lines))
+    )
+
+
+def _json_lines(path: Path, lines: Iterable[str], field: str) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        where = f"{path}, line {number}"
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError):
+            record = None
+        require(isinstance(record, dict), f"{where} is not a JSON object. Write one object a line.")
+        text = _as_text(record[text_field(record, field, where)], where)
+        yield _SURROGATE.sub("\ufffd", text)  # JSON can spell half an emoji; UTF-8 cannot
+
+
+def _parquet(path: Path, field: str) -> Iterator[str]:
+    import pyarrow.parquet
+
+    try:
+        file = pyarrow.parquet.ParquetFile(path)
+        column = text_field(file.schema_arrow.names, field, path)
+        for batch in file.iter_batches(256, columns=[column]):
+            yield from (_as_text(value, path) for value in batch.column(0).to_pylist())
+    except (OSError, pyarrow.ArrowException) as error:
+        raise UserError(f"Cannot read {path} as Parquet: {error}") from None
+
+
+def _as_text(value: Any, where: object) -> str:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return "\n".join(value)
+    if value is None or isinstance(value, str):
+        return value or ""
+    raise UserError(f"{where}: the text field holds {value!r:.40}. Name another with --text.")

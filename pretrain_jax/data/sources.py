@@ -1,0 +1,86 @@
+"""What `--data` names: files, folders, globs and TFDS data sets, as one stream of documents."""
+
+import dataclasses
+import functools
+import glob
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from pretrain_jax import files
+from pretrain_jax.data import catalogue, readers
+from pretrain_jax.data.python_docs import python_docs
+from pretrain_jax.errors import require
+
+Data = files.PathLike | Sequence[files.PathLike]
+# What lies beside the text in a data set's folder.
+_NOT_TEXT = re.compile(r"(readme|licen[cs]e)(\.\w+)?|dataset_infos?\.json|thumbs\.db", re.IGNORECASE)
+
+
+def as_names(data: Data | None) -> list[str]:
+    if isinstance(data, Sequence) and not isinstance(data, str):
+        return list(map(str, data))
+    return [] if data is None else [str(data)]
+
+
+def find_files(name: str) -> list[Path]:
+    path = Path(name).expanduser()
+    matches = [path] if path.exists() else map(Path, sorted(glob.glob(str(path), recursive=True)))
+    found = [f for match in matches for f in (_walk(match) if match.is_dir() else [match])]
+    require(found, f"{name} holds no files." if path.exists() else f"No file matches {name}.")
+    for file in found:
+        require(file.is_file(), f"{file} is not a regular file. Save the text to one first.")
+    return found
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        if not path.name.startswith(".") and not _NOT_TEXT.fullmatch(path.name):
+            yield from _walk(path) if path.is_dir() else [path]
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """Text that can be read many times, always in the same order."""
+
+    parts: tuple[Path | str, ...]  # files, and names of TFDS data sets
+    encoding: str = "utf-8"
+    field: str = ""
+
+    @classmethod
+    def find(cls, data: Data | None, encoding: str = "utf-8", field: str = "") -> "Source":
+        """Without `data`, the documentation of Python's standard library."""
+        parts: list[Path | str] = []
+        for name in as_names(data):
+            parts += [name] if name.startswith(catalogue.PREFIX) else find_files(name)
+        return cls(tuple(dict.fromkeys(parts)), encoding, field) if parts else cls((python_docs(),))
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of the content and not the paths, so that data can move."""
+        contents = [
+            catalogue.fingerprint(part)
+            if isinstance(part, str)
+            else (files.file_fingerprint(part), readers.suffix(part))
+            for part in self.parts
+        ]
+        return files.fingerprint(contents, self.encoding, self.field)
+
+    def documents(self) -> Iterator[str]:
+        return self._read(readers.read_documents)
+
+    def texts(self) -> Iterator[str]:
+        """Inputs for a model: one for each record, or for each line of plain text."""
+        return self._read(readers.read_texts)
+
+    def _read(self, read_file: Callable[[Path, str, str], Iterator[str]]) -> Iterator[str]:
+        is_empty = True
+        for part in self.parts:
+            if isinstance(part, str):
+                texts = catalogue.read_documents(part, self.field)
+            else:
+                texts = read_file(part, self.encoding, self.field)
+            for text in texts:
+                is_empty = False
+                yield text
+        require(not is_empty, f"There is no text in {', '.join(map(str, self.parts[:3]))}.")

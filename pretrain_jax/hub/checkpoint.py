@@ -1,0 +1,58 @@
+"""`load`: a workdir, a Hugging Face folder or a hub name."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from jax.sharding import Mesh
+
+from pretrain_jax import files
+from pretrain_jax.errors import require
+from pretrain_jax.hub.download import locate
+from pretrain_jax.hub.stored import Checkpoint
+from pretrain_jax.hub.transformers_folder import open_folder
+from pretrain_jax.hub.workdirs import open_workdir
+from pretrain_jax.models import Model, Params
+from pretrain_jax.text.loading import read_tokenizer
+from pretrain_jax.text.tokenizer import Tokenizer
+from pretrain_jax.workdir import Workdir
+
+
+class Loaded(NamedTuple):
+    model: Model
+    params: Params
+    tokenizer: Tokenizer
+
+
+def load(name: files.PathLike, *, mesh: Mesh | None = None, dtype: str = "float32") -> Loaded:
+    """The model, its parameters and its tokenizer.
+
+    The parameters go straight onto `mesh` (see `sharding.make_mesh`), or else onto the default
+    device. They stay float32; `dtype` is what the model computes in.
+    """
+    return load_checkpoint(open_checkpoint(name), mesh, dtype)
+
+
+def load_checkpoint(checkpoint: Checkpoint, mesh: Mesh | None, dtype: str) -> Loaded:
+    model = checkpoint.model.clone(config=checkpoint.model.config.replace(dtype=dtype))
+    return Loaded(model, checkpoint.read_params(mesh), checkpoint.tokenizer)
+
+
+def open_checkpoint(name: files.PathLike) -> Checkpoint:
+    folder = locate(name, weights=True)
+    require(
+        (folder / "config.json").is_file(),
+        f"{name} is neither a workdir nor a Hugging Face model: it has no config.json.",
+    )
+    workdir = Workdir(folder)
+    checkpoint = open_workdir(workdir) if workdir.holds_a_run() else open_folder(folder)
+    ids, rows = checkpoint.tokenizer.vocab_size, checkpoint.model.config.vocab_size
+    require(
+        ids <= rows,
+        f"The tokenizer of {name} has {ids:,} tokens, but its embedding table only {rows:,} rows.",
+    )
+    return checkpoint
+
+
+def load_tokenizer(name: files.PathLike) -> Tokenizer:
+    """From a tokenizer's file or folder, a workdir or a hub name."""
+    return read_tokenizer(name if Path(name).is_file() else locate(name, weights=False))

@@ -1,0 +1,49 @@
+"""A workdir as a checkpoint."""
+
+import dataclasses
+from typing import Any
+
+from jax.sharding import Mesh
+
+from pretrain_jax import declared, files, sharding
+from pretrain_jax.attention.expression import imported_names
+from pretrain_jax.errors import choose, require
+from pretrain_jax.hub.stored import Checkpoint
+from pretrain_jax.layers import TransformerConfig
+from pretrain_jax.models import FAMILIES, Model, Params
+from pretrain_jax.text.loading import read_tokenizer
+from pretrain_jax.workdir import Workdir
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """The `model` part of a workdir's record."""
+    return {
+        "family": model.family.name,
+        "config": dataclasses.asdict(model.config),
+        "heads": model.heads,
+        "labels": model.labels,
+    }
+
+
+def open_workdir(workdir: Workdir) -> Checkpoint:
+    record = workdir.record()
+    require(workdir.steps(), f"{workdir.path} has no checkpoint yet.")
+    step, described = workdir.steps()[-1], record["model"]
+    # How the run was computed says nothing about the machine that opens it.
+    config = TransformerConfig(**described["config"]).replace(route="auto", remat=False)
+    imports = [name for mask in config.masks for name in imported_names(mask)]
+    for name in (*imports, record["config"].get("recipe", "")):
+        declared.refuse_code_in(workdir.path, name)
+    family = choose("model family", described["family"], FAMILIES)
+    model = Model(family, config, tuple(described["heads"]), tuple(described["labels"]))
+
+    def read_params(mesh: Mesh | None) -> Params:
+        from pretrain_jax.checkpoints import restore  # orbax is slow to import
+
+        return restore(workdir.checkpoints, step, "params", sharding.place(mesh, model.shapes()))
+
+    def fingerprint() -> str:
+        return files.fingerprint(record["fingerprints"], record["config"]["seed"], step)
+
+    tokenizer = read_tokenizer(workdir.path)
+    return Checkpoint(workdir.path, model, tokenizer, read_params, fingerprint, record)

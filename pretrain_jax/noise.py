@@ -1,0 +1,50 @@
+"""Dropout from a hash of (row key, site, position).
+
+A row's dropout depends on that row's key alone, so the mesh and accumulation do not change it.
+On a CPU, `jax.random` would also cost more than a small model's matrix products.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Float, Key, UInt32
+
+
+def _mix(x: UInt32[Array, "..."], salt: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
+    """Two xorshift-multiply rounds, after which the high bits are uniform."""
+    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B) + salt
+    return (x ^ (x >> 15)) * np.uint32(0xC2B2AE35)
+
+
+@struct.dataclass
+class Noise:
+    """A source of dropout. `Noise()` drops nothing, which is how a model evaluates."""
+
+    seeds: UInt32[Array, "batch 2"] | None = None
+
+    @classmethod
+    def of(cls, key: Key[Array, "*batch"] | None, rows: int) -> "Noise":
+        """From one JAX key, from one key per row, or from None."""
+        if key is None:
+            return cls()
+        if jax.random.key_data(key).ndim == 1:
+            key = jax.random.split(key, rows)
+        return cls(jax.random.key_data(key)[:, :2])
+
+    def at(self, site: int) -> "Noise":
+        """An independent source, for one layer or one place in a layer."""
+        if self.seeds is None:
+            return self
+        offset = np.uint32((site + 1) * 0x9E3779B9 % 2**32)
+        return Noise(_mix(self.seeds + offset, self.seeds[:, ::-1]))
+
+    def drop(self, x: Float[Array, "batch ..."], rate: float) -> Float[Array, "batch ..."]:
+        if self.seeds is None or rate == 0:
+            return x
+        first, second = (s.reshape(-1, *[1] * (x.ndim - 1)) for s in self.seeds.T)
+        position = jnp.arange(math.prod(x.shape[1:]), dtype=jnp.uint32).reshape(x.shape[1:])
+        keep = _mix(position + first, second) >= np.uint32(rate * 2**32)
+        return jnp.where(keep, x * (1 / (1 - rate)), 0)

@@ -1,0 +1,1 @@
+"""One file per paper: its rows, corruption, heads, loss and stages."""

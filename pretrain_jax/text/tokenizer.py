@@ -1,0 +1,111 @@
+"""One interface to WordPiece, byte-level BPE and sentencepiece vocabularies."""
+
+import functools
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import tokenizers
+from jaxtyping import Bool, Int
+
+from pretrain_jax import files
+from pretrain_jax.errors import require
+
+# Each role of a special token: its keys in tokenizer_config.json, and its usual spellings.
+ROLES = {
+    "pad": (("pad_token",), ("[PAD]", "<pad>")),
+    "unknown": (("unk_token",), ("[UNK]", "<unk>")),
+    "start": (("cls_token", "bos_token"), ("[CLS]", "<s>", "<|endoftext|>")),
+    "end": (("sep_token", "eos_token"), ("[SEP]", "</s>", "<|endoftext|>")),
+    "mask": (("mask_token",), ("[MASK]", "<mask>")),
+}
+
+
+class Encoded(NamedTuple):
+    ids: Int[np.ndarray, " n"]
+    offsets: Int[np.ndarray, "n 2"]  # start and end, in characters of the text
+    word_start: Bool[np.ndarray, " n"]  # by spaces and punctuation; `words.py` splits Chinese
+
+
+class Tokenizer:
+    """Turns text into ids, adding no special tokens: a model's family says where those go."""
+
+    def __init__(self, backend: tokenizers.Tokenizer, special: Mapping[str, str]) -> None:
+        backend.no_padding()
+        backend.no_truncation()
+        self.backend, self.special = backend, dict(special)
+
+    @functools.cached_property
+    def vocab_size(self) -> int:
+        return max(self.backend.get_vocab().values()) + 1
+
+    @functools.cached_property
+    def special_ids(self) -> tuple[int, ...]:
+        added = self.backend.get_added_tokens_decoder()
+        return tuple(sorted(id_ for id_, token in added.items() if token.special))
+
+    def special_id(self, role: str) -> int:
+        require(role in self.special, f"This tokenizer has no {role} token.")
+        return self.backend.token_to_id(self.special[role])
+
+    @property
+    def pad_id(self) -> int:
+        """Any id would do, since padding is known by position."""
+        return self.special_id("pad") if "pad" in self.special else 0
+
+    def ids(self, texts: Sequence[str]) -> list[list[int]]:
+        encodings = self.backend.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [encoding.ids for encoding in encodings]
+
+    def encode(self, text: str) -> Encoded:
+        return _encoded(self.backend.encode(text, add_special_tokens=False))
+
+    def encode_batch(self, texts: Sequence[str]) -> list[Encoded]:
+        return list(map(_encoded, self.backend.encode_batch(list(texts), add_special_tokens=False)))
+
+    def decode(self, ids: Iterable[int], skip_special: bool = False) -> str:
+        return self.backend.decode([int(id_) for id_ in ids], skip_special_tokens=skip_special)
+
+    def piece(self, id_: int) -> str:
+        return self.backend.id_to_token(int(id_))
+
+    def extended(self, words: Sequence[str] = (), roles: Iterable[str] = ()) -> "Tokenizer":
+        """A copy that has each of `words` as one token, and a special token for each of `roles`."""
+        backend, special = tokenizers.Tokenizer.from_str(self.backend.to_str()), dict(self.special)
+        for word in words:
+            if len(self.ids([word])[0]) > 1 or self.decode(self.ids([word])[0], True) == "":
+                # An English word must not match inside a longer one. Chinese has no such edges.
+                backend.add_tokens([tokenizers.AddedToken(word, single_word=word.isascii())])
+        for role in sorted(set(roles) - set(special)):
+            special[role] = ROLES[role][1][0]
+            backend.add_special_tokens([special_token(special[role], role)])
+        return Tokenizer(backend, special)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Changes when the ids of ordinary text would."""
+        spec = json.loads(self.backend.to_str())
+        words = [token for token in spec["added_tokens"] if not token["special"]]
+        return files.fingerprint(spec["normalizer"], spec["pre_tokenizer"], spec["model"], words)
+
+    def save(self, folder: files.PathLike, **settings: object) -> None:
+        """Writes the two files that transformers' `AutoTokenizer` reads."""
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        named = {key: token for role, token in self.special.items() for key in ROLES[role][0]}
+        config = {"tokenizer_class": "PreTrainedTokenizerFast", **named, **settings}
+        files.write_json(folder / "tokenizer_config.json", config)
+        files.write_text(folder / "tokenizer.json", self.backend.to_str())
+
+
+def special_token(text: str, role: str) -> tokenizers.AddedToken:
+    # The mask stands for a whole piece, and a piece may hold the space before it.
+    return tokenizers.AddedToken(text, special=True, normalized=False, lstrip=role == "mask")
+
+
+def _encoded(encoding: tokenizers.Encoding) -> Encoded:
+    words = np.array(encoding.word_ids, np.int32)
+    offsets = np.fromiter(encoding.offsets, np.dtype((np.int32, 2)), len(words))
+    return Encoded(np.array(encoding.ids, np.int32), offsets, np.diff(words, prepend=-1) != 0)

@@ -1,0 +1,1 @@
+"""The one train step, and the loop, optimizers and logs around it."""

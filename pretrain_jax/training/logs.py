@@ -1,0 +1,111 @@
+"""What a run reports: metrics.jsonl, TensorBoard events and a progress bar."""
+
+import json
+import sys
+import time
+from typing import Any
+
+import jax
+from tqdm import tqdm
+
+from pretrain_jax import files
+from pretrain_jax.workdir import Workdir
+
+# Dense bfloat16 FLOP/s of one JAX device, from the makers' data sheets. The first match counts.
+PEAK_FLOPS = {
+    "TPU v3": 123e12 / 2,  # a chip is two devices
+    "TPU v4": 275e12,
+    "TPU v5 lite": 197e12,
+    "TPU v5": 459e12,
+    "TPU v6": 918e12,
+    "A100": 312e12,
+    "H100 PCIe": 756e12,
+    "H100 NVL": 835e12,
+    "H100": 989e12,
+    "H200": 989e12,
+}
+
+
+def say(message: str) -> None:
+    """Progress goes to stderr, from one host."""
+    if jax.process_index() == 0:
+        tqdm.write(message, file=sys.stderr)
+
+
+class Speedometer:
+    """Measures steps alone: the loop restarts it after compiling, evaluating and saving."""
+
+    def __init__(self) -> None:
+        kind = jax.devices()[0].device_kind
+        peak = next((flops for name, flops in PEAK_FLOPS.items() if name in kind), 0)
+        self.peak = peak * jax.device_count()
+        self.steps, self.seconds, self.waited = 0, 0.0, 0.0
+        self.restart()
+
+    def restart(self) -> None:
+        self.last = time.perf_counter()
+
+    def tick(self, waited: float) -> None:
+        now = time.perf_counter()
+        self.steps, self.seconds = self.steps + 1, self.seconds + now - self.last
+        self.waited, self.last = self.waited + waited, now
+
+    def read(self, tokens: float, flops: float, steps_left: int) -> dict[str, float]:
+        """The speed since the last reading, given the work in one step."""
+        if not self.steps:
+            return {}
+        seconds = self.seconds / self.steps
+        reading = {
+            "tokens_per_second": tokens / seconds,
+            "input_wait": self.waited / self.seconds,
+            "seconds_left": seconds * steps_left,
+        }
+        self.steps, self.seconds, self.waited = 0, 0.0, 0.0
+        return reading | ({"mfu": flops / seconds / self.peak} if self.peak else {})
+
+
+class Logs:
+    """Only the first host writes. Lines after the step that a run resumes from are dropped."""
+
+    def __init__(self, workdir: Workdir, start: int, steps: int) -> None:
+        self.workdir, self.steps, self.is_writer = workdir, steps, jax.process_index() == 0
+        self.bar = tqdm(
+            total=steps, initial=start, unit="step", disable=None if self.is_writer else True
+        )
+        if self.is_writer:
+            from tensorboardX import SummaryWriter
+
+            kept = [line for line in workdir.logged() if start and line["step"] <= start]
+            files.write_text(workdir.metrics, "".join(json.dumps(line) + "\n" for line in kept))
+            folder = str(workdir.path / "tensorboard")
+            self.events = SummaryWriter(folder, purge_step=start + 1 if start else 0, flush_secs=10)
+
+    def write(self, step: int, metrics: dict[str, float]) -> None:
+        if not self.is_writer:
+            return
+        with self.workdir.metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"step": step, **metrics}) + "\n")
+        for name, value in metrics.items():
+            self.events.add_scalar(name, value, step)
+        text = ", ".join(form(metrics[name]) for name, form in _SHOWN.items() if name in metrics)
+        if self.bar.disable or "loss" not in metrics:
+            say(f"step {step}/{self.steps}: {text}")
+        else:
+            self.bar.set_postfix_str(text.partition(", ETA")[0], refresh=False)
+
+    def __enter__(self) -> "Logs":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.bar.close()
+        if self.is_writer:
+            self.events.close()
+
+
+_SHOWN: dict[str, Any] = {
+    "loss": "loss {:.3f}".format,
+    "eval_loss": "held-out loss {:.3f}".format,
+    "tokens_per_second": "{:,.0f} tokens/s".format,
+    "mfu": "MFU {:.0%}".format,
+    "seconds_left": lambda seconds: f"ETA {tqdm.format_interval(seconds)}",
+}

@@ -1,0 +1,184 @@
+"""The shared loop: steps, logs, evaluation and checkpoints."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import jax
+import numpy as np
+import optax
+from jax.sharding import Mesh
+from jaxtyping import PyTree
+from ml_collections import ConfigDict
+
+from pretrain_jax import checkpoints, runtime, sharding
+from pretrain_jax.data.rows import prefetch
+from pretrain_jax.errors import RunError
+from pretrain_jax.models import Params
+from pretrain_jax.training.logs import Logs, Speedometer, say
+from pretrain_jax.training.optimizers import OptimizerConfig, make_optimizer, make_schedule
+from pretrain_jax.training.step import Batch, Objective, State, summarise, train_step
+from pretrain_jax.workdir import Workdir
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """The steps after the stage before it, up to `until`."""
+
+    until: int
+    objective: Objective
+    batch: Callable[[int], Batch]  # the stage's nth batch, on the devices
+    evaluate: Callable[[Params], dict[str, float]] | None
+    accumulate: int
+    tokens: float  # in a step
+    flops: float
+
+
+def train(
+    config: ConfigDict,
+    workdir: Workdir,
+    mesh: Mesh,
+    shapes: PyTree,
+    first_params: Callable[[], Params],
+    stages: Sequence[Stage],
+) -> Params:
+    """Runs the stages from wherever the workdir's last checkpoint stands."""
+    optimizer = make_optimizer(OptimizerConfig(**config.optimizer), config.steps, shapes)
+    layout = _layout(optimizer, sharding.place(mesh, shapes), mesh)
+    step = max(workdir.steps(), default=0)
+    if step:
+        say(f"Resuming from step {step}." if step < config.steps else "This run is complete.")
+        restore = functools.partial(checkpoints.restore, workdir.checkpoints, step)
+        state = State(restore("params", layout.params), restore("optimizer", layout.optimizer))
+    else:
+        params = first_params()
+        init = jax.jit(optimizer.init, out_shardings=sharding.shardings(layout.optimizer))
+        state = State(params, init(params))
+
+    with (
+        checkpoints.Saver(workdir.checkpoints, config.keep_checkpoints) as saver,
+        Logs(workdir, step, config.steps) as logs,
+    ):
+        for number, stage in enumerate(stages):
+            if step >= stage.until:
+                continue
+            update = runtime.jit(
+                functools.partial(
+                    train_step,
+                    objective=stage.objective,
+                    optimizer=optimizer,
+                    accumulate=stage.accumulate,
+                ),
+                mesh,
+                donate_argnums=0,
+                out_shardings=(sharding.shardings(layout), None),
+            )
+            begins = stages[number - 1].until if number else 0
+            run = _StageRun(config, workdir, saver, logs, stage, number, begins)
+            state, step = run.go(update, state, step), stage.until
+    return state.params
+
+
+def _layout(optimizer: optax.GradientTransformation, params: PyTree, mesh: Mesh) -> State:
+    """Each of the optimizer's moments is sharded like its parameter."""
+    state = optax.tree.map_params(
+        optimizer,
+        lambda _, param: param,
+        jax.eval_shape(optimizer.init, params),
+        params,
+        transform_non_params=functools.partial(sharding.place, mesh),
+    )
+    return State(params, state)
+
+
+@dataclasses.dataclass
+class _StageRun:
+    config: ConfigDict
+    workdir: Workdir
+    saver: checkpoints.Saver
+    logs: Logs
+    stage: Stage
+    number: int
+    begins: int
+    speed: Speedometer = dataclasses.field(default_factory=Speedometer)
+
+    def go(self, update: Callable[..., PyTree], state: State, start: int) -> State:
+        config, stage = self.config, self.stage
+        batches = prefetch(stage.batch, start - self.begins, stage.until - self.begins)
+        if start == 0:
+            self.evaluate(0, state)
+        late = None  # a step's results are read during the next, so that the device never idles
+        with contextlib.ExitStack() as profiler:
+            for step, (batch, waited) in enumerate(_timed(batches), start + 1):
+                if config.profile and step == min(start + 5, stage.until):
+                    profiler.enter_context(jax.profiler.trace(self.workdir.path / "tensorboard"))
+                state, results = update(state, batch, np.int32(config.seed), np.int32(step))
+                if late:
+                    self.report(*late)
+                late = step, results, waited, step == start + 1
+                saves = step % config.checkpoint_every == 0 or step == stage.until
+                if saves or step % config.eval_every == 0 or step == start + 1:
+                    self.report(*late)
+                    late = None
+                    if saves or step % config.eval_every == 0:
+                        score = self.evaluate(step, state)
+                    if saves:
+                        self.save(step, state, score)
+                    self.speed.restart()
+                if step == start + 10:
+                    profiler.close()
+        return state
+
+    def report(self, step: int, results: PyTree, waited: float, compiled: bool) -> None:
+        config, stage = self.config, self.stage
+        terms, norm = jax.device_get(results)
+        metrics = summarise(terms) | {"gradient_norm": float(norm)}
+        if not all(map(math.isfinite, metrics.values())):
+            raise self.diverged(step)
+        if not compiled:
+            self.speed.tick(waited)
+        self.logs.bar.update()
+        if step % config.log_every == 0 or step in (1, stage.until):
+            schedule = make_schedule(OptimizerConfig(**config.optimizer), config.steps)
+            metrics["learning_rate"] = float(schedule(step - 1))
+            speed = self.speed.read(stage.tokens, stage.flops, config.steps - step)
+            self.logs.write(step, metrics | speed)
+
+    def evaluate(self, step: int, state: State) -> float | None:
+        """Returns the score by which the best checkpoint is kept."""
+        if self.stage.evaluate is None:
+            return None
+        metrics = self.stage.evaluate(state.params)
+        if not math.isfinite(metrics["loss"]):
+            raise self.diverged(step)
+        self.logs.write(step, {f"eval_{name}": value for name, value in metrics.items()})
+        return metrics.get("score", -metrics["loss"])
+
+    def save(self, step: int, state: State, score: float | None) -> None:
+        if not _is_finite(state):
+            raise self.diverged(step)
+        examples = (step - self.begins) * self.config.batch_size
+        position = {"stage": self.number, "step": step, "examples": examples}
+        self.saver.save(step, state._asdict(), position, score)
+
+    def diverged(self, step: int) -> RunError:
+        return RunError(
+            f"The loss, gradient or weights are not finite at step {step}. Nothing of that was "
+            "saved, and earlier checkpoints are kept.\nTry a lower optimizer.learning_rate."
+        )
+
+
+@jax.jit
+def _is_finite(tree: PyTree) -> jax.Array:
+    return jax.numpy.stack([jax.numpy.isfinite(x).all() for x in jax.tree.leaves(tree)]).all()
+
+
+def _timed(batches: Iterator[Batch]) -> Iterator[tuple[Batch, float]]:
+    """Each batch, with the seconds spent waiting for it."""
+    start = time.perf_counter()
+    for batch in batches:
+        yield batch, time.perf_counter() - start
+        start = time.perf_counter()

@@ -1,0 +1,55 @@
+"""The config fields that every training command has."""
+
+import dataclasses
+
+import jax
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from pretrain_jax import sharding
+from pretrain_jax.errors import require
+from pretrain_jax.training.optimizers import OptimizerConfig
+
+
+def training_config() -> ConfigDict:
+    config = ConfigDict()
+    config.steps = 1000
+    config.batch_size = 32  # over all devices and micro-batches
+    config.accumulate = 0  # micro-batches in a step; 0 leaves it to `micro_batches`
+    config.seed = 0
+    config.log_every = 50
+    config.eval_every = 1000  # and before each checkpoint
+    config.checkpoint_every = 1000
+    config.keep_checkpoints = 2  # and the best
+    config.profile = False  # trace five steps for TensorBoard's profiler
+    config.optimizer = ConfigDict(dataclasses.asdict(OptimizerConfig()))
+    config.mesh = ConfigDict({"data": -1, "fsdp": 1, "tensor": 1})
+    return config
+
+
+def check_training(config: ConfigDict) -> None:
+    counts = "steps batch_size log_every eval_every checkpoint_every keep_checkpoints"
+    for name in counts.split():
+        require(config[name] >= 1, f"config.{name} must be at least 1.")
+    require(config.accumulate >= 0, "config.accumulate cannot be negative.")
+    require(0 <= config.seed < 2**31, "config.seed must lie between 0 and 2**31.")
+    OptimizerConfig(**config.optimizer)
+
+
+def check_mesh(config: ConfigDict, mesh: Mesh, heads: int) -> None:
+    shards, tensor, parts = sharding.batch_shards(mesh), mesh.shape["tensor"], config.accumulate or 1
+    require(
+        config.batch_size % (shards * parts) == 0,
+        f"batch_size={config.batch_size} cannot be divided among {shards} device(s) of the mesh "
+        f"and {parts} micro-batch(es). Make it a multiple of {shards * parts}.",
+    )
+    require(heads % tensor == 0, f"mesh.tensor={tensor} does not divide the model's {heads} heads.")
+
+
+def micro_batches(config: ConfigDict, mesh: Mesh, rows: int, length: int) -> int:
+    """A CPU is fastest on about 512 tokens at a time, whose activations stay in its cache."""
+    if config.accumulate or jax.default_backend() != "cpu":
+        return config.accumulate or 1
+    rows //= sharding.batch_shards(mesh)
+    sizes = [n for n in range(1, rows + 1) if rows % n == 0 and n * length >= 512]
+    return rows // min(sizes, default=rows)
