@@ -8,6 +8,11 @@ _PUBLIC = {
     "load": "pretrain_jax.hub.checkpoint",
     "export": "pretrain_jax.hub.export",
     "pretrain": "pretrain_jax.recipes.pretrain",
+    "evaluate": "pretrain_jax.recipes.evaluate",
+    "embed": "pretrain_jax.tasks.embed",
+    "fill_mask": "pretrain_jax.tasks.fill_mask",
+    "generate": "pretrain_jax.tasks.generate",
+    "perplexity": "pretrain_jax.tasks.perplexity",
 }
 __all__ = list(_PUBLIC)
 

@@ -1,6 +1,7 @@
 """Finds configs by name, and overrides their fields."""
 
 import ast
+import contextlib
 import copy
 import inspect
 import runpy
@@ -66,7 +67,7 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in tree.items():
         is_node = isinstance(value, Mapping)
         flat |= flatten(value, f"{prefix}{name}.") if is_node else {prefix + name: value}
@@ -76,17 +77,17 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def _convert(path: str, given: Any, old: Any) -> Any:
     value = given
     if isinstance(given, str) and not isinstance(old, str):
-        try:
+        with contextlib.suppress(ValueError, SyntaxError):
             value = ast.literal_eval(given.capitalize() if isinstance(old, bool) else given)
-        except (ValueError, SyntaxError):
-            pass
     if isinstance(old, tuple | list):
-        items = value if isinstance(value, tuple | list) else [value]
+        is_words = isinstance(value, str) and "(" not in value  # a mask's arguments hold commas
+        items = [word.strip() for word in value.split(",")] if is_words else value
+        items = items if isinstance(items, tuple | list) else [items]
         return type(old)(_convert(path, item, old[0]) if old else item for item in items)
     if old is None or type(value) is type(old):
         return value
     # 1e5 steps, a rate of 0 and a switch of 1 are all clear.
-    if isinstance(value, int | float) and isinstance(old, int | float) and abs(value) < 2**63:
-        if type(old)(value) == value:
-            return type(old)(value)
+    are_numbers = isinstance(value, int | float) and isinstance(old, int | float)
+    if are_numbers and abs(value) < 2**63 and type(old)(value) == value:
+        return type(old)(value)
     raise UserError(f"config.{path} takes {type(old).__name__} values like {old!r}, not {given!r}.")

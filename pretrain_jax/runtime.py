@@ -1,9 +1,7 @@
 """Process-wide set-up that commands do, and that importing the package never does."""
 
-import ctypes
 import functools
 import os
-import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +26,7 @@ def start() -> None:
             process_id=int(os.environ["JAX_PROCESS_ID"]),
             cluster_detection_method="deactivate",
         )
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 

@@ -60,7 +60,7 @@ class Workdir:
         return [json.loads(line) for line in text.split("\n")[:-1]]  # a kill may tear the last
 
     def has_progress(self) -> bool:
-        """False after a start that failed, as by running out of memory: there is nothing to lose."""
+        """False after a failed start, as by running out of memory: there is nothing to lose."""
         return self.holds_a_run() and bool(self.steps() or any(m["step"] for m in self.logged()))
 
     @contextlib.contextmanager
@@ -81,7 +81,7 @@ class Workdir:
             lock.release()
 
     def check(self, record: dict[str, Any]) -> None:
-        """Fails unless the folder is free, or holds a run that agrees with these parts of a record."""
+        """Fails unless the folder is free, or its run agrees with these parts of a record."""
         advice = "Choose another --workdir"
         if not self.holds_a_run():
             for name in _OURS:

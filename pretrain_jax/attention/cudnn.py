@@ -29,7 +29,7 @@ def attend(
     q: Float[Array, "batch q heads size"],
     k: Float[Array, "batch k heads size"],
     v: Float[Array, "batch k heads size"],
-    visible: Bool[Array, "batch #heads q k"],
+    visible: Bool[Array, "#batch #heads q k"],
     bias: Float[Array, "batch heads q k"] | None,
     scale: float,
     is_causal: bool,

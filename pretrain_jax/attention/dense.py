@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float
 def weights(
     q: Float[Array, "batch q heads size"],
     k: Float[Array, "batch k heads size"],
-    visible: Bool[Array, "batch #heads q k"],
+    visible: Bool[Array, "#batch #heads q k"],
     bias: Float[Array, "batch heads q k"] | None,
     scale: float,
 ) -> Float[Array, "batch heads q k"]:

@@ -34,7 +34,7 @@ class Mask:
     def __invert__(self) -> "Mask":
         return Mask(lambda query, key: ~self.visible(query, key))
 
-    def grid(self, query: Tokens, key: Tokens, heads: int = 1) -> Bool[Array, "batch #heads q k"]:
+    def grid(self, query: Tokens, key: Tokens, heads: int = 1) -> Bool[Array, "#batch #heads q k"]:
         """Who sees whom. Padding sees nothing, and nothing sees it."""
         query, key = pair_up(query, key, heads)
         return self.visible(query, key) & query.valid & key.valid

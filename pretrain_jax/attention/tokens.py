@@ -10,8 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 from pretrain_jax.errors import choose
 
 
-@struct.dataclass
-class Tokens:
+class Tokens(struct.PyTreeNode):
     """Describes the tokens of a batch of rows, apart from their ids.
 
     text      a  b  c  d  e  -

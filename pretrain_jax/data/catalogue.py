@@ -57,5 +57,7 @@ def read_documents(name: str, field: str = "") -> Iterator[str]:
     key = text_field(builder.info.features.keys(), field, name)
     for example in builder.as_data_source("train" if "train" in splits else splits[0]):
         text = example[key]
-        require(isinstance(text, bytes | str), f"{name}: {key!r} is not text. Name one with --text.")
+        require(
+            isinstance(text, bytes | str), f"{name}: {key!r} is not text. Name one with --text."
+        )
         yield from pieces(text if isinstance(text, str) else text.decode(errors="replace"))

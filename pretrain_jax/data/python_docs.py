@@ -37,7 +37,9 @@ def _docstrings() -> Iterator[str]:
         yield ast.get_docstring(module) or ""
         for top in module.body:
             nodes = [top, *(top.body if isinstance(top, ast.ClassDef) else [])]
-            yield "\n\n".join(ast.get_docstring(n) or "" for n in nodes if isinstance(n, _DOCUMENTED))
+            yield "\n\n".join(
+                ast.get_docstring(n) or "" for n in nodes if isinstance(n, _DOCUMENTED)
+            )
 
 
 def _prose(text: str) -> str:

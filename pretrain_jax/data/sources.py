@@ -14,7 +14,9 @@ from pretrain_jax.errors import require
 
 Data = files.PathLike | Sequence[files.PathLike]
 # What lies beside the text in a data set's folder.
-_NOT_TEXT = re.compile(r"(readme|licen[cs]e)(\.\w+)?|dataset_infos?\.json|thumbs\.db", re.IGNORECASE)
+_NOT_TEXT = re.compile(
+    r"(readme|licen[cs]e)(\.\w+)?|dataset_infos?\.json|thumbs\.db", re.IGNORECASE
+)
 
 
 def as_names(data: Data | None) -> list[str]:

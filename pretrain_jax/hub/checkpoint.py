@@ -1,6 +1,5 @@
 """`load`: a workdir, a Hugging Face folder or a hub name."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 from jax.sharding import Mesh
@@ -12,7 +11,6 @@ from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.hub.transformers_folder import open_folder
 from pretrain_jax.hub.workdirs import open_workdir
 from pretrain_jax.models import Model, Params
-from pretrain_jax.text.loading import read_tokenizer
 from pretrain_jax.text.tokenizer import Tokenizer
 from pretrain_jax.workdir import Workdir
 
@@ -51,8 +49,3 @@ def open_checkpoint(name: files.PathLike) -> Checkpoint:
         f"The tokenizer of {name} has {ids:,} tokens, but its embedding table only {rows:,} rows.",
     )
     return checkpoint
-
-
-def load_tokenizer(name: files.PathLike) -> Tokenizer:
-    """From a tokenizer's file or folder, a workdir or a hub name."""
-    return read_tokenizer(name if Path(name).is_file() else locate(name, weights=False))

@@ -2,10 +2,14 @@
 
 import re
 from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
 
 from pretrain_jax import files
 from pretrain_jax.errors import UserError, require
-from pretrain_jax.text.loading import SETTINGS_FILES, VOCABULARY_FILES
+from pretrain_jax.text.loading import SETTINGS_FILES, VOCABULARY_FILES, read_tokenizer
+from pretrain_jax.text.tokenizer import Tokenizer
 
 _SMALL = ["config.json", *SETTINGS_FILES, *VOCABULARY_FILES, "merges.txt", "added_tokens.json"]
 # In order of preference. Pickled weights are fetched only where there are no others.
@@ -13,6 +17,19 @@ _WEIGHTS = (
     ["model.safetensors", "model-*.safetensors", "model.safetensors.index.json"],
     ["pytorch_model.bin", "pytorch_model-*.bin", "pytorch_model.bin.index.json"],
 )
+
+
+class _QuietBar(tqdm):
+    """Shows up only on a terminal, and only when a download takes time."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options.pop("name", None)
+        super().__init__(*arguments, **options | {"disable": None, "delay": 1, "leave": False})
+
+
+def load_tokenizer(name: files.PathLike) -> Tokenizer:
+    """From a tokenizer's file or folder, a workdir or a hub name."""
+    return read_tokenizer(name if Path(name).is_file() else locate(name, weights=False))
 
 
 def locate(name: files.PathLike, weights: bool) -> Path:
@@ -37,7 +54,7 @@ def _fetch(name: str, patterns: list[str]) -> Path:
 
     try:
         folder = huggingface_hub.snapshot_download(
-            name, allow_patterns=patterns, ignore_patterns=["*/*"]
+            name, allow_patterns=patterns, ignore_patterns=["*/*"], tqdm_class=_QuietBar
         )
     except errors.GatedRepoError:
         raise UserError(f"{name} is gated. Accept its terms, then run `hf auth login`.") from None
@@ -46,7 +63,9 @@ def _fetch(name: str, patterns: list[str]) -> Path:
     except Exception as error:  # the client passes on whatever its HTTP library raises
         cause = error.__cause__ or error
         if getattr(getattr(cause, "response", None), "status_code", 0) in (401, 403, 404):
-            raise UserError(f"{name} is neither a folder nor a model that the hub serves.") from None
+            raise UserError(
+                f"{name} is neither a folder nor a model that the hub serves."
+            ) from None
         raise UserError(
             f"{name} is not a folder or in the cache, and the hub cannot be reached "
             f"({type(cause).__name__}). Check the network, or give a folder."

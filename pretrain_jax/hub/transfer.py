@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -60,7 +61,7 @@ def _add_tokens(
     counts = np.maximum(1, list(map(len, spellings)))
     pieces = np.array([id_ for spelling in spellings for id_ in spelling], int)
 
-    def grow(array: Array, shape: jax.ShapeDtypeStruct) -> Array:
+    def grow(array: Array, shape: nn.Partitioned) -> Array:
         if "vocab" not in shape.names:
             return array
         means = (jax.ops.segment_sum(array[pieces], owners, len(new_ids)).T / counts).T

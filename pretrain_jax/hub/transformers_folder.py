@@ -1,1 +1,167 @@
-def open_folder(f): ...
+"""A Hugging Face folder as a checkpoint. Every weight is accounted for before any is read."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.sharding import Mesh
+
+from pretrain_jax import files, sharding
+from pretrain_jax.errors import UserError, require
+from pretrain_jax.hub.stored import Checkpoint
+from pretrain_jax.hub.table import Source, Table
+from pretrain_jax.hub.tables import TABLES
+from pretrain_jax.hub.tensors import Tensor, open_tensors, weight_files
+from pretrain_jax.layers import TransformerConfig
+from pretrain_jax.models import Model, Params
+from pretrain_jax.text.loading import read_tokenizer
+
+_CONSTANTS = re.compile(r".*\b(position_ids|token_type_ids|attn\.bias|attn\.masked_bias)")
+
+
+def open_folder(folder: Path) -> Checkpoint:
+    theirs = files.read_json(folder / "config.json")
+    try:
+        table, class_name = _identify(theirs)
+        config = table.read_config(theirs)
+    except (UserError, TypeError) as error:
+        raise UserError(f"{folder / 'config.json'}: {error}") from None
+    tensors = open_tensors(folder)
+    has_base = any(name.startswith(f"{table.base}.") for name in tensors)
+
+    # Pre-trained files often hold more of these heads than their class uses.
+    declared = table.classes[class_name]
+    widest = Model(table.family, config, ("lm", "pooler", "pair", *declared), _labels(theirs))
+    shapes = flatten_dict(nn.unbox(widest.shapes())["params"], sep="/")
+    sources = {p: s for p in shapes if (s := table.source(p, class_name, has_base))}
+    _resolve_ties(tensors, sources, table, config, folder)
+    _restore_pruned_heads(tensors, sources, theirs.get("pruned_heads") or {}, config)
+
+    parts = {path.split("/")[0] for path, source in sources.items() if source.name in tensors}
+    parts |= {"transformer", *(head for head in declared if class_name != "Model")}
+    if table.family.is_decoder and config.tie_output:
+        parts.add("lm")
+    sources = {path: source for path, source in sources.items() if path.split("/")[0] in parts}
+    _check(tensors, sources, shapes, folder)
+    heads = tuple(head for head in dict.fromkeys(widest.heads) if head in parts)
+    has_labels = {"classifier", "tagger"} & parts
+    model = widest.clone(heads=heads, labels=widest.labels if has_labels else ())
+
+    def read_params(mesh: Mesh | None) -> Params:
+        placed = flatten_dict(sharding.place(mesh, model.shapes())["params"], sep="/")
+        arrays = {path: _read(tensors, sources[path], like) for path, like in placed.items()}
+        return {"params": unflatten_dict(arrays, sep="/")}
+
+    def fingerprint() -> str:
+        return files.fingerprint(*map(files.file_fingerprint, weight_files(folder)))
+
+    return Checkpoint(folder, model, read_tokenizer(folder), read_params, fingerprint)
+
+
+def _identify(theirs: dict[str, Any]) -> tuple[Table, str]:
+    kind = theirs.get("model_type")
+    require(
+        kind in TABLES, f"model_type {kind!r} is not supported. These are: {', '.join(TABLES)}."
+    )
+    table = TABLES[str(kind)]
+    architecture = (theirs.get("architectures") or ["Model"])[0]
+    # By its ending, since many an XLM-R calls itself a RoBERTa.
+    endings = [name for name in table.classes if architecture.endswith(name)]
+    require(
+        endings and (max(endings, key=len) != "Model" or "Head" not in architecture),
+        f"The architecture {architecture} is not supported. These are: "
+        f"{', '.join(table.class_prefix + name for name in table.classes)}.",
+    )
+    return table, max(endings, key=len)
+
+
+def _labels(theirs: dict[str, Any]) -> tuple[str, ...]:
+    if names := theirs.get("id2label"):
+        return tuple(str(names[key]) for key in sorted(names, key=int))
+    return tuple(f"LABEL_{n}" for n in range(theirs.get("num_labels", 2)))
+
+
+def _resolve_ties(
+    tensors: dict[str, Tensor],
+    sources: dict[str, Source],
+    table: Table,
+    config: TransformerConfig,
+    folder: Path,
+) -> None:
+    """A tied tensor may be saved under either of its names, or under both."""
+    ties = {"lm/bias": f"{table.output}.bias"}
+    if config.tie_output:
+        ties["transformer/embeddings/tokens"] = f"{table.output}.weight"
+    for path, twin in ties.items():
+        if path in sources and twin in tensors and twin != (name := sources[path].name):
+            require(
+                name not in tensors
+                or path == "lm/bias"  # the output module's own is the one that transformers adds
+                or np.array_equal(tensors[name].read(), tensors[twin].read()),
+                f"{folder}: {twin} differs from {name}, though the config ties them. "
+                "Set tie_word_embeddings to false in config.json.",
+            )
+            tensors[name] = tensors.pop(twin)
+
+
+def _restore_pruned_heads(
+    tensors: dict[str, Tensor],
+    sources: dict[str, Source],
+    pruned: dict[str, list[int]],
+    config: TransformerConfig,
+) -> None:
+    """A pruned head comes back as zeros, which no gradient reaches, so it stays pruned."""
+    done = set()
+    for path, source in sources.items():
+        found = re.search(r"layer_(\d+)/attention/(\w+)/(\w+)", path)
+        if not found or found[1] not in pruned or found.group(2, 3) == ("out", "bias"):
+            continue
+        if source.name in done or source.name not in tensors:
+            continue
+        kept = np.repeat(~np.isin(range(config.heads), pruned[found[1]]), config.head_size)
+        kept = np.tile(kept, 1 if source.third is None else 3)
+        axis = 0 if (found[2] == "out") != source.transposed else -1
+        small = tensors[source.name].read().swapaxes(0, axis)
+        if len(small) == kept.sum():  # otherwise `_check` names it
+            full = np.zeros((len(kept), *small.shape[1:]), small.dtype)
+            full[kept] = small
+            full = full.swapaxes(0, axis)
+            tensors[source.name] = Tensor(full.shape, full.copy)
+        done.add(source.name)
+
+
+def _check(
+    tensors: dict[str, Tensor], sources: dict[str, Source], shapes: dict[str, Any], folder: Path
+) -> None:
+    wanted = {source.name for source in sources.values()}
+    unexpected = [n for n in tensors if n not in wanted and not _CONSTANTS.fullmatch(n)]
+    problems = [
+        f"{label}: {_listed(names)}"
+        for label, names in (("missing", wanted - set(tensors)), ("unexpected", unexpected))
+        if names
+    ]
+    require(not problems, f"The tensors in {folder} do not fit its config; {'; '.join(problems)}.")
+    for path, (name, transposed, third) in sources.items():
+        *rows, columns = shapes[path].shape
+        shape = (*rows, columns * (1 if third is None else 3))[:: -1 if transposed else 1]
+        require(
+            tensors[name].shape == shape,
+            f"{folder}: {name} has shape {tensors[name].shape}, but the config makes it {shape}.",
+        )
+
+
+def _listed(names: Iterable[str]) -> str:
+    names = sorted(names)
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def _read(tensors: dict[str, Tensor], source: Source, like: jax.ShapeDtypeStruct) -> jax.Array:
+    array = tensors[source.name].read().astype(np.float32, copy=False)
+    array = array.T if source.transposed else array
+    array = array if source.third is None else np.split(array, 3, axis=-1)[source.third]
+    return jax.make_array_from_callback(like.shape, like.sharding, array.__getitem__)

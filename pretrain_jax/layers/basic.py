@@ -1,5 +1,7 @@
 """Linear maps and norms whose parameters name their logical axes."""
 
+from collections.abc import Callable
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,10 +10,10 @@ from jaxtyping import Array, Float
 
 
 def parameter(
-    module: nn.Module, name: str, init: initializers.Initializer, **axes: int
+    module: nn.Module, name: str, init: Callable[..., Array], **axes: int
 ) -> Float[Array, "..."]:
     """A float32 parameter: `parameter(self, "kernel", init, width=768, mlp=3072)`."""
-    named = nn.with_logical_partitioning(init, tuple(axes))
+    named: Callable[..., Array] = nn.with_logical_partitioning(init, tuple(axes))  # type: ignore[assignment]
     return module.param(name, named, tuple(axes.values()), jnp.float32)
 
 

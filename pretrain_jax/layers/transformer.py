@@ -72,6 +72,6 @@ class Transformer(nn.Module):
         return Output(
             states[-1],
             tuple(states),
-            tuple(result.weights for result in results if keep_attention),
-            cache and Cache(cache.tokens, tuple(result.cache for result in results)),
+            tuple(result.weights for result in results if result.weights is not None),
+            cache and Cache(cache.tokens, tuple(r.cache for r in results if r.cache)),
         )

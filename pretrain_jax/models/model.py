@@ -17,7 +17,7 @@ from pretrain_jax.models.family import Family
 from pretrain_jax.noise import Noise
 from pretrain_jax.objectives.losses import vocabulary_losses
 
-Params = PyTree[Array]
+Params = dict[str, Any]  # nested, with arrays as leaves
 HEADS = {
     "lm": "predicts tokens",
     "pooler": "summarises an example",

@@ -68,7 +68,7 @@ def bert(config: ConfigDict, model: Model, tokenizer: Tokenizer) -> Recipe:
         require(
             corpus.has_word_boundaries or not masking.whole_words,
             "Whole-word masking needs word boundaries, and this Chinese text got none from "
-            f"corpus.words={config.corpus.words!r}. Use 'jieba', or a lexicon that covers the text.",
+            f"corpus.words={config.corpus.words!r}. Use 'jieba', or a lexicon that covers it.",
         )
         if config.next_sentence:
             require(

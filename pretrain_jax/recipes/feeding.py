@@ -32,7 +32,10 @@ def evaluator(
     recipe: Recipe, rows: Rows, mesh: Mesh, size: int, examples: int
 ) -> Callable[[Params], dict[str, float]]:
     """Scores the same `examples` rows, corrupted the same way, every time."""
-    make, evaluate = batches(rows, mesh, size, examples), runtime.jit(recipe.objective.evaluate, mesh)
+    make, evaluate = (
+        batches(rows, mesh, size, examples),
+        runtime.jit(recipe.objective.evaluate, mesh),
+    )
 
     def score(params: Params) -> dict[str, float]:
         parts = [evaluate(params, batch) for batch in prefetch(make, 0, -(-examples // size))]

@@ -38,7 +38,7 @@ def find_recipe(name: str) -> MakeRecipe:
     """One of ours by name, or a user's by import path."""
     if "." in name:
         return declared.find("recipe", name)
-    ours = {}
+    ours: dict[str, MakeRecipe] = {}
     for module in pkgutil.iter_modules(recipes.__path__, f"{recipes.__name__}."):
         defined = vars(importlib.import_module(module.name))
         ours |= {k: v for k, v in defined.items() if declared.is_declared(v, "recipe")}

@@ -14,7 +14,8 @@ from pretrain_jax.data.corpus import Corpus
 from pretrain_jax.data.prepare import Settings, cached_tokenizer
 from pretrain_jax.data.sources import Data, Source, as_names
 from pretrain_jax.errors import choose, require
-from pretrain_jax.hub.checkpoint import Checkpoint, load_tokenizer
+from pretrain_jax.hub.checkpoint import Checkpoint
+from pretrain_jax.hub.download import load_tokenizer
 from pretrain_jax.layers import TransformerConfig
 from pretrain_jax.layers.config import COMPUTE_FIELDS, TRAINING_FIELDS
 from pretrain_jax.models import FAMILIES, Model
@@ -28,6 +29,7 @@ GENTLE = {
     "optimizer.learning_rate": 2e-5,
     "optimizer.warmup": 0.06,
     "optimizer.decay": "linear",
+    "optimizer.decay_from_start": False,
     "optimizer.bias_correction": True,
 }
 
@@ -44,7 +46,9 @@ def resolve_config(
         fields = model_fields(start.model).to_dict()
         fixed = {f"model.{k}": v for k, v in fields.items() if k not in COMPUTE_FIELDS}
         length = min(resolved.length, start.model.config.max_length)
-        resolved = configs.override(resolved, fixed | {"length": length} | (GENTLE if is_ours else {}))
+        resolved = configs.override(
+            resolved, fixed | {"length": length} | (GENTLE if is_ours else {})
+        )
     elif "length" in overrides:  # longer rows need more positions
         length = configs.override(resolved, {"length": overrides["length"]}).length
         room = {"model.max_length": max(length, resolved.model.max_length)}
@@ -85,13 +89,19 @@ def with_route(model: Model, *lengths: int) -> Model:
     """Settles the attention route. Under our own jit, cuDNN's keyless dropout is safe to use."""
     shape = model.config
     recomputes_dropout = shape.remat and shape.attention_dropout > 0
-    best = choose_route(shape.compute_dtype, shape.head_size, *lengths, needs_keys=recomputes_dropout)
+    best = choose_route(
+        shape.compute_dtype, shape.head_size, *lengths, needs_keys=recomputes_dropout
+    )
     require(
         shape.route != "cudnn" or best == "cudnn",
         "The cudnn route needs an NVIDIA GPU, half precision and even lengths, and cannot "
         "recompute attention dropout under remat. Leave model.route at 'auto'.",
     )
-    return model.clone(config=dataclasses.replace(shape, route=best)) if shape.route == "auto" else model
+    return (
+        model.clone(config=dataclasses.replace(shape, route=best))
+        if shape.route == "auto"
+        else model
+    )
 
 
 def find_data(data: Data | None, encoding: str, field: str) -> Source | Corpus:
@@ -105,7 +115,7 @@ def find_data(data: Data | None, encoding: str, field: str) -> Source | Corpus:
 def choose_tokenizer(
     config: ConfigDict, data: Source | Corpus, given: Tokenizer | files.PathLike | None
 ) -> Tokenizer:
-    """The one that was given, the prepared corpus's, or a new one; with the tokens that it needs."""
+    """The given one, the prepared corpus's or a new one, with any tokens that it lacks."""
     if given is not None:
         tokenizer = given if isinstance(given, Tokenizer) else load_tokenizer(given)
     elif isinstance(data, Corpus):

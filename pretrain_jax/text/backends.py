@@ -37,6 +37,7 @@ def sentencepiece(serialized: bytes) -> tokenizers.Tokenizer:
         and not spec.treat_whitespace_as_suffix,
         "Only unigram and BPE sentencepiece models that split before spaces are supported.",
     )
+    model: models.Model
     if spec.model_type == spec.UNIGRAM:
         scores = [(piece.piece, piece.score) for piece in proto.pieces]
         model = models.Unigram(scores, spec.unk_id, spec.byte_fallback)
@@ -51,7 +52,7 @@ def sentencepiece(serialized: bytes) -> tokenizers.Tokenizer:
         )
 
     backend = tokenizers.Tokenizer(model)
-    steps = []
+    steps: list[normalizers.Normalizer] = []
     if rules.precompiled_charsmap:
         steps.append(normalizers.Precompiled(rules.precompiled_charsmap))
     if rules.remove_extra_whitespaces:

@@ -11,7 +11,7 @@ import tokenizers
 from jaxtyping import Bool, Int
 
 from pretrain_jax import files
-from pretrain_jax.errors import require
+from pretrain_jax.errors import UserError
 
 # Each role of a special token: its keys in tokenizer_config.json, and its usual spellings.
 ROLES = {
@@ -47,8 +47,10 @@ class Tokenizer:
         return tuple(sorted(id_ for id_, token in added.items() if token.special))
 
     def special_id(self, role: str) -> int:
-        require(role in self.special, f"This tokenizer has no {role} token.")
-        return self.backend.token_to_id(self.special[role])
+        id_ = self.backend.token_to_id(self.special[role]) if role in self.special else None
+        if id_ is None:
+            raise UserError(f"This tokenizer has no {role} token.")
+        return id_
 
     @property
     def pad_id(self) -> int:
@@ -69,7 +71,7 @@ class Tokenizer:
         return self.backend.decode([int(id_) for id_ in ids], skip_special_tokens=skip_special)
 
     def piece(self, id_: int) -> str:
-        return self.backend.id_to_token(int(id_))
+        return self.backend.id_to_token(int(id_)) or ""
 
     def extended(self, words: Sequence[str] = (), roles: Iterable[str] = ()) -> "Tokenizer":
         """A copy that has each of `words` as one token, and a special token for each of `roles`."""
@@ -86,7 +88,8 @@ class Tokenizer:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Changes when the ids of ordinary text would."""
-        spec = json.loads(self.backend.to_str())
+        # The last digit of a unigram's score can change each time that it is saved and read.
+        spec = json.loads(self.backend.to_str(), parse_float=lambda x: float(np.float32(x)))
         words = [token for token in spec["added_tokens"] if not token["special"]]
         return files.fingerprint(spec["normalizer"], spec["pre_tokenizer"], spec["model"], words)
 

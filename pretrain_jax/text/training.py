@@ -1,9 +1,10 @@
 """Trains tokenizers. The same text always gives the same vocabulary, on every host."""
 
 import collections
+import functools
 import io
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import tokenizers
 
@@ -116,9 +117,9 @@ def _sentencepiece(lines: list[str], size: int, lowercase: bool, kind: str) -> t
     return backends.sentencepiece(model.getvalue())
 
 
-KINDS = {
+KINDS: dict[str, Callable[[list[str], int, bool], tokenizers.Tokenizer]] = {
     "wordpiece": _wordpiece,
     "byte_bpe": _byte_bpe,
-    "unigram": lambda *arguments: _sentencepiece(*arguments, kind="unigram"),
-    "bpe": lambda *arguments: _sentencepiece(*arguments, kind="bpe"),
+    "unigram": functools.partial(_sentencepiece, kind="unigram"),
+    "bpe": functools.partial(_sentencepiece, kind="bpe"),
 }

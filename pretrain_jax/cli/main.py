@@ -1,0 +1,43 @@
+"""The entry point: picks a command, and turns failures into messages and exit codes."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from pretrain_jax.cli import corpus, look, train, use
+from pretrain_jax.cli.arguments import Parser, split_overrides
+from pretrain_jax.errors import RunError, UserError, require
+
+
+def make_parser() -> Parser:
+    parser = Parser(prog="pretrain-jax", description="Pre-trained language models in JAX.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (train, use, corpus, look):
+        module.add_commands(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        rest, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
+        arguments = make_parser().parse_args(rest)
+        require(
+            not overrides or "overrides" in arguments,
+            "This command takes no --config.FIELD options.",
+        )
+        arguments.overrides = overrides
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            arguments.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (UserError, OSError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1 if isinstance(error, RunError) else 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    return 0

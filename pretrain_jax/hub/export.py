@@ -1,0 +1,120 @@
+"""`export`: writes a folder that transformers loads."""
+
+import collections
+import dataclasses
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import tokenizers
+from flax.traverse_util import flatten_dict
+
+from pretrain_jax import files
+from pretrain_jax.errors import choose, require
+from pretrain_jax.hub.checkpoint import Loaded, load
+from pretrain_jax.hub.table import Table
+from pretrain_jax.hub.tables import TABLES
+from pretrain_jax.layers.config import COMPUTE_FIELDS, TRAINING_FIELDS
+from pretrain_jax.models import Model
+from pretrain_jax.text.template import Template
+from pretrain_jax.text.tokenizer import Tokenizer
+
+
+def export(source: files.PathLike | Loaded, to: files.PathLike) -> dict[str, Any]:
+    """Exports a model by name, or a (model, params, tokenizer) triple, to a new or empty folder.
+
+    Returns the transformers class that loads it whole, and any heads which that class lacks.
+    """
+    to = Path(to).expanduser().absolute()
+    is_free = not to.exists() or (to.is_dir() and not any(to.iterdir()))
+    require(is_free, f"{to} already exists. Choose a new folder.")
+    model, params, tokenizer = source if isinstance(source, tuple) else load(source)
+    tables = {table.family.name: table for table in TABLES.values()}
+    table = choose("family to export", model.family.name, tables)
+    class_name = _best_class(table, model)
+    heads = table.classes[class_name]
+    config = _config(table, model, tokenizer) | {"architectures": [table.class_prefix + class_name]}
+
+    thirds: dict[str, dict[int, np.ndarray]] = collections.defaultdict(dict)
+    for path, array in flatten_dict(params["params"], sep="/").items():
+        if path.split("/")[0] in ("transformer", *heads):
+            place = table.source(path, class_name, has_base=class_name != "Model")
+            assert place is not None
+            array = np.asarray(array, np.float32)
+            thirds[place.name][place.third or 0] = array.T if place.transposed else array
+    tensors = {
+        name: np.ascontiguousarray(np.concatenate([parts[n] for n in sorted(parts)], axis=-1))
+        for name, parts in thirds.items()
+    }
+    if "lm" in heads and "lm/bias" in table.names and not model.config.tie_output:
+        tensors[f"{table.output}.bias"] = tensors[table.names["lm/bias"]]
+
+    to.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{to.name}.", dir=to.parent) as scratch:
+        folder = Path(scratch, "model")
+        _save_tokenizer(tokenizer, model, folder)
+        files.write_json(folder / "config.json", config)
+        safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+        (folder / "model.safetensors").chmod((folder / "config.json").stat().st_mode)
+        if to.exists():  # it may be someone's working directory, so it stays
+            for file in list(folder.iterdir()):
+                file.replace(to / file.name)
+        else:
+            folder.replace(to)
+    left_out = [head for head in model.heads if head not in heads]
+    return {"folder": str(to), "class": config["architectures"][0], "left_out": left_out}
+
+
+def _best_class(table: Table, model: Model) -> str:
+    """A task's head counts most, then the language model's."""
+    worth = {"pooler": 1, "pair": 1, "lm": 4}
+    fitting = [name for name, heads in table.classes.items() if set(heads) <= set(model.heads)]
+    require(fitting, f"No {table.class_prefix} class in transformers has the heads {model.heads}.")
+    best = max(fitting, key=lambda name: sum(worth.get(h, 8) for h in table.classes[name]))
+    lost = set(model.heads) - set(worth) - set(table.classes[best])
+    require(not lost, f"transformers' {table.class_prefix} has no {' or '.join(lost)} head.")
+    return best
+
+
+def _config(table: Table, model: Model, tokenizer: Tokenizer) -> dict[str, Any]:
+    theirs = table.write_config(model.config)
+    for key, role in {"pad": "pad", "bos": "start", "eos": "end"}.items():
+        theirs[f"{key}_token_id"] = (
+            tokenizer.special_id(role) if role in tokenizer.special else None
+        )
+    if model.labels:
+        theirs["id2label"] = dict(enumerate(model.labels))
+        theirs["label2id"] = {label: n for n, label in enumerate(model.labels)}
+
+    # Whatever does not survive the way there and back, transformers cannot express.
+    back = table.read_config(theirs | {"pad_token_id": tokenizer.pad_id})
+    for field in dataclasses.fields(back):
+        name = "mlp_width" if field.name == "mlp_ratio" else field.name
+        require(
+            name in COMPUTE_FIELDS + TRAINING_FIELDS
+            or getattr(back, name) == getattr(model.config, name),
+            f"transformers' {table.class_prefix} cannot express "
+            f"model.{name}={getattr(model.config, name)!r}, so this model cannot be exported.",
+        )
+    return theirs
+
+
+def _save_tokenizer(tokenizer: Tokenizer, model: Model, folder: Path) -> None:
+    """There the tokenizer adds the special tokens, so it is given the family's templates."""
+    has_segments = model.config.segments > 1
+
+    def pieces(layout: str) -> list[str]:
+        items, segments = zip(*Template.of(layout, tokenizer).items, strict=True)
+        names = [f"${item}" if isinstance(item, str) else tokenizer.piece(item) for item in items]
+        return [f"{name}:{n * has_segments}" for name, n in zip(names, segments, strict=True)]
+
+    copy = tokenizer.extended()
+    copy.backend.post_processor = tokenizers.processors.TemplateProcessing(
+        single=pieces(model.family.single),
+        pair=pieces(model.family.pair),
+        special_tokens=list({t: tokenizer.special_id(r) for r, t in copy.special.items()}.items()),
+    )
+    inputs = ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"]
+    copy.save(folder, model_max_length=model.config.max_length, model_input_names=inputs)

@@ -1,0 +1,104 @@
+"""A family's name table: its config keys and tensor names in transformers, for both directions."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pretrain_jax.errors import require
+from pretrain_jax.layers import TransformerConfig
+from pretrain_jax.models import Family
+
+ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "relu": "relu",
+    "silu": "silu",
+    "swish": "silu",
+    "tanh": "tanh",
+}
+# Options of any model that we do not implement, each with the value that leaves it off.
+_OFF = {"add_cross_attention": False, "auto_map": None, "quantization_config": None}
+_LEAVES = {"kernel": "weight", "scale": "weight", "bias": "bias"}
+
+
+class Source(NamedTuple):
+    """Where one of our arrays lies among their tensors."""
+
+    name: str
+    transposed: bool = False
+    third: int | None = None  # which part of a fused query, key and value
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    family: Family
+    model_type: str
+    class_prefix: str
+    classes: Mapping[str, tuple[str, ...]]  # the rest of each class's name, and its heads
+    # Their config key for each of our fields. `mlp_width` and `position_rows` stand for
+    # `mlp_ratio` and `max_length`. Of several keys the first is read, and all are written.
+    fields: Mapping[str, str | tuple[str, ...]]
+    # Their name for each of our modules or arrays. "{}" is a layer's number, "#n" a third of a
+    # tensor, and "@" the `base` that is absent when the Transformer was saved without a head.
+    names: Mapping[str, str]
+    base: str
+    output: str  # the module that holds the output table, if that is not the input table
+    class_names: Mapping[str, Mapping[str, str]] = dataclasses.field(default_factory=dict)
+    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # where not the family's
+    fixed: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # like `_OFF`
+    activations: Mapping[str, str] = dataclasses.field(default_factory=lambda: ACTIVATIONS)
+    transposes_layers: bool = True  # torch's Linear is [out, in]; GPT's Conv1D is [in, out]
+
+    def keys(self, field: str) -> tuple[str, ...]:
+        keys = self.fields[field]
+        return (keys,) if isinstance(keys, str) else keys
+
+    def read_config(self, theirs: Mapping[str, Any]) -> TransformerConfig:
+        theirs = {**self.defaults, **theirs}
+        for key, off in {**_OFF, **self.fixed}.items():
+            value = theirs.get(key, off)
+            require(value == off, f"The config option {key}={value!r} is not implemented.")
+        keys = {field: self.keys(field)[0] for field in self.fields}
+        ours = {field: theirs[key] for field, key in keys.items() if theirs.get(key) is not None}
+        usual = self.family.config
+        if name := ours.get("activation"):
+            require(name in self.activations, f"The activation {name!r} is not implemented.")
+            ours["activation"] = self.activations[name]
+        if "mlp_width" in ours:
+            ours["mlp_ratio"] = ours.pop("mlp_width") / ours.get("width", usual.width)
+        if usual.position_offset:  # they count positions from the pad id
+            ours["position_offset"] = theirs.get("pad_token_id", 1) + 1
+        if "position_rows" in ours:
+            ours["max_length"] = ours.pop("position_rows") - ours.get("position_offset", 0)
+        for field in {"dropout", "attention_dropout", "init_std"} & set(ours):
+            ours[field] = float(ours[field])
+        return usual.replace(**ours, tie_output=theirs.get("tie_word_embeddings", True))
+
+    def write_config(self, config: TransformerConfig) -> dict[str, Any]:
+        activation = [k for k, v in self.activations.items() if v == config.activation]
+        require(activation, f"transformers' {self.model_type} has no {config.activation}.")
+        ours = dataclasses.asdict(config) | {
+            "activation": activation[0],
+            "mlp_width": config.mlp_width,
+            "position_rows": config.max_length + config.position_offset,
+        }
+        theirs = {key: ours[field] for field in self.fields for key in self.keys(field)}
+        return {"model_type": self.model_type, "tie_word_embeddings": config.tie_output, **theirs}
+
+    def source(self, path: str, class_name: str, has_base: bool) -> Source | None:
+        """For the array at `path`, such as "transformer/layer_3/mlp/up/kernel"."""
+        names = {**self.names, **self.class_names.get(class_name, {})}
+        names["lm/table"] = f"{self.output}.weight"
+        layer = re.search(r"layer_(\d+)", path)
+        pattern = path.removeprefix("transformer/").replace(layer[0] if layer else "\0", "layer")
+        module, _, leaf = pattern.rpartition("/")
+        if pattern not in names and module not in names:
+            return None
+        name, _, third = names.get(pattern, names.get(module, "")).partition("#")
+        name = name if pattern in names else f"{name}.{_LEAVES[leaf]}"
+        name = name.format(layer and layer[1]).replace("@", f"{self.base}." if has_base else "")
+        transposed = leaf == "kernel" and (self.transposes_layers or not layer)
+        return Source(name, transposed, int(third) if third else None)

@@ -1,0 +1,81 @@
+"""The `evaluate` command for pre-trained models: loss and perplexity."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from pretrain_jax import config as configs
+from pretrain_jax import files, runtime, sharding
+from pretrain_jax.data.corpus import Corpus
+from pretrain_jax.data.prepare import Settings, prepare
+from pretrain_jax.data.rows import Rows
+from pretrain_jax.data.sources import Data, Source
+from pretrain_jax.errors import require
+from pretrain_jax.hub.checkpoint import load_checkpoint, open_checkpoint
+from pretrain_jax.hub.stored import Checkpoint
+from pretrain_jax.recipes import feeding, setup
+from pretrain_jax.recipes.recipe import find_recipe
+from pretrain_jax.tasks.packing import batch_tokens
+from pretrain_jax.tasks.perplexity import perplexity
+
+
+def evaluate(
+    model: files.PathLike,
+    data: Data | None = None,
+    *,
+    task: str | None = None,
+    length: int | None = None,
+    stride: int | None = None,
+    dtype: str = "float32",
+    encoding: str = "utf-8",
+    text: str = "",
+) -> dict[str, Any]:
+    """Scores all of `data`, or the held-out part of a prepared corpus or of the run's own.
+
+    A decoder reads text through a sliding window. Anything else is scored by its recipe's loss.
+    """
+    runtime.start()
+    checkpoint = open_checkpoint(model)
+    checkpoint.model.require_head("lm")
+    own_task = "perplexity" if checkpoint.model.family.is_decoder else "fill-mask"
+    require(task in (None, own_task), f"This model is scored by --task {own_task}, not {task}.")
+    if not data:
+        data = checkpoint.record.get("paths", {}).get("corpus", "")
+        require(data and Corpus.is_in(data), f"Give --data: {model} has no corpus on this machine.")
+    source = setup.find_data(data, encoding, text)
+    config = _config(checkpoint, length)
+    if isinstance(source, Source) and checkpoint.model.family.is_decoder:
+        loaded = load_checkpoint(checkpoint, None, dtype)
+        return perplexity(loaded, source.documents(), length=config.length, stride=stride)
+
+    require(stride is None, "--stride is for a decoder's sliding window over text.")
+    if isinstance(source, Source):
+        words = config.corpus.words if config.get("masking", {}).get("whole_words") else "jieba"
+        stream = prepare(source, checkpoint.tokenizer, Settings(0.0, words)).train
+    else:
+        same = source.tokenizer.fingerprint == checkpoint.tokenizer.fingerprint
+        require(same, f"{source.folder} was prepared with another tokenizer.")
+        require(source.held_out, f"{source.folder} has no held-out text. Give --data other text.")
+        stream = source.held_out or source.train
+
+    mesh = sharding.make_mesh()
+    backbone, params, tokenizer = load_checkpoint(checkpoint, mesh, dtype)
+    recipe = find_recipe(config.recipe)(config, backbone, tokenizer)
+    rows = Rows(stream, recipe.sampler, recipe.stages[-1][1], seed=0)
+    size = max(1, batch_tokens() // rows.length) * sharding.batch_shards(mesh)
+    score = feeding.evaluator(recipe, rows, mesh, size, rows.per_epoch)
+    return {"examples": rows.per_epoch, **score(params)}
+
+
+def _config(checkpoint: Checkpoint, length: int | None) -> ConfigDict:
+    """The run's own config, or for a model from elsewhere the plain objective of its kind."""
+    limit = checkpoint.model.config.max_length
+    if checkpoint.record:
+        config = ConfigDict(checkpoint.record["config"])
+    elif checkpoint.model.family.is_decoder:
+        config = configs.get_config("gpt2:small", {"length": limit})
+    else:
+        config = configs.get_config("bert:base", {"length": limit, "next_sentence": False})
+    config.length = config.length if length is None else length
+    require(8 <= config.length <= limit, f"--length must lie between 8 and {limit}.")
+    return config

@@ -1,0 +1,42 @@
+"""What a config would cost, before anything is rented."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from pretrain_jax.models.cost import activation_bytes, training_flops
+from pretrain_jax.recipes import setup
+from pretrain_jax.recipes.recipe import find_recipe
+from pretrain_jax.text import backends
+from pretrain_jax.text.loading import with_roles
+from pretrain_jax.text.training import BRACKETED
+
+
+def costs(config: ConfigDict) -> dict[str, Any]:
+    """A mesh axis of -1 counts as 1. Memory is an estimate, in bytes."""
+    only_special = with_roles(
+        backends.wordpiece({t: n for n, t in enumerate(BRACKETED)}, False), {}
+    )
+    backbone = setup.make_model(config, config.tokenizer.vocab_size)
+    recipe = find_recipe(config.recipe)(config, backbone, only_special)
+    shape, parameters = recipe.model.config, recipe.model.count_params()
+
+    tokens = flops = 0.0
+    done = 0
+    for until, length in recipe.stages:
+        stage_tokens, done = (until - done) * config.batch_size * length, until
+        tokens += stage_tokens
+        flops += stage_tokens * training_flops(shape, length, recipe.scored)
+
+    data, fsdp, tensor = (max(1, config.mesh[axis]) for axis in ("data", "fsdp", "tensor"))
+    rows = config.batch_size / (data * fsdp * max(1, config.accumulate))
+    activations = rows * config.length * activation_bytes(shape, config.length) / tensor
+    return {
+        "parameters": parameters,
+        "tokens": tokens,
+        "flops": flops,
+        "devices": data * fsdp * tensor,
+        # float32 weights, gradients and Adam's two moments
+        "state_bytes": 16 * parameters / (fsdp * tensor),
+        "activation_bytes": activations,
+    }

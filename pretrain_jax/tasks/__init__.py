@@ -1,0 +1,1 @@
+"""Uses of a trained model: from texts to batches, and from outputs to answers."""

@@ -1,0 +1,112 @@
+"""Packs examples into rows, so that compute goes to real tokens and few shapes are compiled."""
+
+import bisect
+import collections
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from pretrain_jax.attention import Tokens
+
+T = TypeVar("T")
+SHORTEST_ROW = 64
+BATCHES_SORTED_TOGETHER = 64
+
+
+class Example(NamedTuple):
+    ids: Sequence[int]
+    segments: Sequence[int] | int = 0
+    extra: Any = None  # the caller's own; it comes back with the result
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    return iter(lambda: list(itertools.islice(iterator, size)), [])
+
+
+def bucket(size: int, least: int = 1) -> int:
+    """The next power of two."""
+    return max(least, 1 << (size - 1).bit_length())
+
+
+def batch_tokens() -> int:
+    return 1024 if jax.default_backend() == "cpu" else 16_384
+
+
+def pack(lengths: Sequence[int], tokens: int) -> Iterator[tuple[int, list[list[int]]]]:
+    """Batches of about `tokens` slots, as a row length and the examples in each row.
+
+    The longest example left sets a batch's row length, and each gap takes the longest that fits.
+    """
+    left = sorted(range(len(lengths)), key=lengths.__getitem__)
+    while left:
+        width = bucket(lengths[left[-1]], SHORTEST_ROW)
+        rows: list[list[int]] = []
+        while left and len(rows) < max(1, tokens // width):
+            row, room = [], width
+            while fitting := bisect.bisect(left, room, key=lengths.__getitem__):
+                row.append(left.pop(fitting - 1))
+                room -= lengths[row[-1]]
+            rows.append(row)
+        yield width, rows
+
+
+def map_packed(
+    function: Callable[[Array, Tokens], Array], examples: Iterable[Example]
+) -> Iterator[tuple[Example, np.ndarray]]:
+    """Each example, in order, with its slots of `function(ids, tokens)`. It streams."""
+    tokens = batch_tokens()
+    for number, window in enumerate(_windows(examples, tokens * BATCHES_SORTED_TOGETHER)):
+        results: dict[int, np.ndarray] = {}
+        running: collections.deque[Any] = collections.deque()
+        batches = list(pack([len(example.ids) for example in window], tokens))
+        for width, rows in batches:
+            # A small job is not worth a full batch. A large one is not worth another shape.
+            is_all = number == 0 and len(batches) == 1
+            height = bucket(len(rows)) if is_all else max(1, tokens // width)
+            inputs, places = _lay_out(window, rows, (height, width))
+            running.append((function(*inputs), places))
+            if len(running) > 1:  # the device works on one batch while the host reads another
+                results |= _collect(*running.popleft())
+        results |= _collect(*running.pop())
+        yield from ((example, results[n]) for n, example in enumerate(window))
+
+
+def _windows(examples: Iterable[Example], tokens: int) -> Iterator[list[Example]]:
+    window, size = [], 0
+    for example in examples:
+        window.append(example)
+        size += len(example.ids)
+        if size >= tokens:
+            yield window
+            window, size = [], 0
+    if window:
+        yield window
+
+
+def _lay_out(
+    examples: Sequence[Example], rows: list[list[int]], shape: tuple[int, int]
+) -> tuple[tuple[Any, Tokens], dict[int, Any]]:
+    fields: Any = np.zeros((5, *shape), np.int32)
+    ids, slot, document, index, segment = fields
+    places = {}
+    for row, members in enumerate(rows):
+        start = 0
+        for member in members:
+            example = examples[member]
+            size = len(example.ids)
+            place = places[member] = np.s_[row, start : start + size]
+            ids[place], segment[place] = example.ids, example.segments
+            document[place], index[place] = member + 1, np.arange(size)
+            start += size
+    slot[:] = np.arange(shape[1])
+    return (ids, Tokens(slot, document, index, document > 0, {"segment": segment})), places
+
+
+def _collect(output: Array, places: dict[int, Any]) -> dict[int, np.ndarray]:
+    array = np.asarray(output)
+    return {member: array[place] for member, place in places.items()}

@@ -1,0 +1,108 @@
+import functools
+
+import numpy as np
+import pytest
+
+from pretrain_jax.data import rows as rows_module
+from pretrain_jax.data import samplers
+from pretrain_jax.data.corpus import CHUNK, Stream
+from pretrain_jax.data.rows import Rows
+from pretrain_jax.text.boundaries import Begins
+from pretrain_jax.text.template import Template
+
+START, END, FIRST = 1, 2, 10
+PAIR = Template(((START, 0), ("A", 0), (END, 0), ("B", 1), (END, 1)), 3)
+SINGLE = Template(((START, 0), ("A", 0), (END, 0)), 2)
+pairs = functools.partial(samplers.sentence_pairs, template=PAIR, short_share=0.1)
+singles = functools.partial(samplers.single_texts, template=SINGLE)
+next_tokens = functools.partial(samplers.next_tokens, end_id=END)
+
+
+def stream(size, document, sentence):
+    """Each id is its own place in the text, plus FIRST."""
+    ids, begins = np.arange(size, dtype=np.int32) + FIRST, np.full(size, Begins.WORD, np.uint8)
+    begins[::sentence], begins[::document] = Begins.SENTENCE, Begins.DOCUMENT
+    starts = range(0, size, CHUNK)
+    records = [{"ids": ids[n : n + CHUNK], "begins": begins[n : n + CHUNK]} for n in starts]
+    return Stream(records, [0, size], [0, len(records)], 0, size)
+
+
+@pytest.fixture(autouse=True)
+def small_windows(monkeypatch):
+    monkeypatch.setattr(rows_module, "BLOCK", 256)
+    monkeypatch.setattr(rows_module, "WINDOW", 8)
+
+
+def test_an_epoch_holds_each_token_once_and_the_next_is_cut_and_shuffled_afresh():
+    rows = Rows(stream(10_016, 100, 10), lambda draw: {"ids": draw.passage.ids[:32]}, 32, seed=0)
+    first, second = (rows.batch(range(n * 313, n * 313 + 313))["ids"] for n in (0, 1))
+    for epoch in (first, second):
+        assert sorted(epoch.ravel()) == list(range(FIRST, FIRST + 10_016))
+        assert (np.diff(epoch[:, 0]) == 32).mean() < 0.05
+    assert not set(first[:, 0]) & set(second[:, 0])
+
+
+@pytest.mark.parametrize("sampler", [pairs, singles, next_tokens])
+def test_a_row_depends_on_its_seed_and_number_alone(sampler):
+    make = functools.partial(Rows, stream(5000, 100, 10), sampler, 32)
+    whole = make(seed=0).batch(range(400))  # across windows and the end of an epoch
+    host = make(seed=0).batch(range(399, 0, -2))
+    assert all((host[name] == whole[name][399:0:-2]).all() for name in whole)
+    assert len(np.unique(whole["key"], axis=0)) == 400
+    assert (make(seed=1).batch(range(400))["ids"] != whole["ids"]).mean() > 0.5
+
+
+def test_static_masks_repeat_after_their_copies():
+    rows = Rows(stream(3200, 100, 10), pairs, 32, seed=0, copies=2)
+    assert all((rows[5][name] == rows[205][name]).all() for name in rows[5])
+    assert (rows[5]["key"] != rows[105]["key"]).all()
+
+
+def test_next_tokens_shift_once_and_no_target_crosses_a_seam():
+    batch = Rows(stream(5000, 20, 10), next_tokens, 32, seed=0).batch(range(200))
+    ids, targets, document = batch["ids"], batch["targets"], batch["document"]
+    assert (document > 0).all() and (targets[:, :-1] == ids[:, 1:]).all()
+    is_last = (ids != END) & ((ids - FIRST) % 20 == 19)
+    assert ((targets == END) == is_last).all()
+    assert (np.diff(document) == is_last[:, :-1]).all()
+    assert (targets == ids + 1)[(ids != END) & ~is_last].all()
+
+
+@pytest.mark.parametrize(
+    ("document", "sentence"),
+    [(200, 10), (20_000, 10), (12, 12), (20_000, 20_000)],
+    ids=["usual", "one document", "one-sentence documents", "one sentence"],
+)
+def test_pair_labels_are_true_and_balanced_and_rows_are_full(document, sentence):
+    batch = Rows(stream(20_000, document, sentence), pairs, 64, seed=0).batch(range(600))
+    assert (batch["document"] == 0).mean() < 0.02
+    assert batch["pair_label"][batch["is_pair"] == 1].mean() == pytest.approx(0.5, abs=0.06)
+    assert (batch["maskable"] == (batch["ids"] >= FIRST)).all()
+    for row, number in np.argwhere(batch["is_pair"]):
+        mine = batch["document"][row] == number + 1
+        assert mine.argmax() == batch["pair_slot"][row, number]
+        a, b = (batch["ids"][row, mine & (batch["segment"][row] == n)].tolist() for n in (0, 1))
+        assert (a[0], a[-1], b[-1]) == (START, END, END)
+        a, b = a[1:-1], b[:-1]
+        assert (b[0] == a[-1] + 1) == (batch["pair_label"][row, number] == 0)
+        assert not set(a) & set(b)
+        for text in (a, b):
+            assert (np.diff(text) == 1).all()
+            assert (text[0] - FIRST) // document == (text[-1] - FIRST) // document
+
+
+def test_how_b_ends_does_not_give_its_label_away():
+    batch = Rows(stream(40_000, 40, 8), pairs, 64, seed=0).batch(range(600))
+    ids = batch["ids"]
+    last = ids[:, :-1][(ids[:, 1:] == END) & (batch["segment"][:, 1:] == 1)]
+    is_whole, labels = (last - FIRST) % 8 == 7, batch["pair_label"][batch["is_pair"] == 1]
+    assert is_whole[labels == 1].mean() == pytest.approx(is_whole[labels == 0].mean(), abs=0.12)
+
+
+def test_single_texts_fill_the_row_with_whole_templates():
+    batch = Rows(stream(5000, 20, 10), singles, 64, seed=0).batch(range(100))
+    assert (batch["document"] == 0).mean() < 0.01
+    for ids, document in zip(batch["ids"], batch["document"], strict=True):
+        for number in range(1, document.max() + 1):
+            start, *text, end = ids[document == number]
+            assert (start, end) == (START, END) and len({(n - FIRST) // 20 for n in text}) == 1

@@ -1,0 +1,57 @@
+"""What every family must pass. `parity/test_random_weights.py` compares each with transformers."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from pretrain_jax.attention import Tokens
+from pretrain_jax.layers import Cache
+from pretrain_jax.models import FAMILIES
+from tests.support import small_model
+
+A, B = np.random.default_rng(0).integers(5, 100, (2, 7))
+DECODERS = [name for name, family in FAMILIES.items() if family.is_decoder]
+close = functools.partial(np.testing.assert_allclose, atol=2e-5)
+
+
+@functools.cache
+def logits_of(family):
+    model, params, _ = small_model(family)
+    bound = model.bind(params)
+    run = jax.jit(lambda ids, document: bound.logits(bound(ids, Tokens.of(document)).states))
+    return lambda ids, document: np.asarray(run(np.array([ids]), np.array([document])))[0]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_padded_equals_alone_whatever_the_padding_holds(family):
+    run = logits_of(family)
+    alone = run(A, [1] * 7)
+    close(run([*A, *B], [1] * 7 + [0] * 7)[:7], alone)
+    close(run([*B, *A], [0] * 7 + [1] * 7)[7:], alone)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_packed_equals_separate(family):
+    run = logits_of(family)
+    close(run([*A, *B], [1] * 7 + [2] * 7), np.vstack([run(A, [1] * 7), run(B, [1] * 7)]))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_only_a_decoder_is_blind_to_later_tokens(family):
+    run = logits_of(family)
+    moved = np.abs(run([*A[:4], *B[4:]], [1] * 7) - run(A, [1] * 7)).max(-1) > 0
+    assert moved.tolist() == [family not in DECODERS] * 4 + [True] * 3
+
+
+@pytest.mark.parametrize("family", DECODERS)
+def test_cached_equals_uncached_with_left_padding(family):
+    model, params, _ = small_model(family)
+    ids, tokens = np.stack([A, B]), Tokens.of(np.array([[1] * 7, [0, 0] + [1] * 5]))
+    run = jax.jit(model.apply)
+    cache, parts = Cache.empty(model.config, tokens), []
+    for slots in (np.s_[:, :4], np.s_[:, 4:5], np.s_[:, 5:6], np.s_[:, 6:]):
+        output = run(params, ids[slots], tokens.take(slots), cache=cache)
+        cache, parts = output.cache, [*parts, output.states]
+    close(np.hstack(parts), run(params, ids, tokens).states)

@@ -1,0 +1,103 @@
+"""Small text, small models, and ways to run the command line."""
+
+import functools
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from pretrain_jax.hub.checkpoint import Loaded
+from pretrain_jax.models import FAMILIES, Model
+from pretrain_jax.text.training import train_tokenizer
+
+ROOT = Path(__file__).parent.parent
+SMALL = {
+    "steps": 10,
+    "batch_size": 8,
+    "length": 32,
+    "log_every": 1,
+    "checkpoint_every": 4,
+    "eval_examples": 10,
+    "model.layers": 1,
+    "model.width": 16,
+    "model.heads": 2,
+    "model.dropout": 0.1,
+    "model.attention_dropout": 0.1,
+    "tokenizer.vocab_size": 300,
+}
+
+
+def stories(count, seed=0):
+    rng = random.Random(seed)
+    who = ["The cat", "A heron", "My neighbour", "The old miller", "Her brother", "That stranger"]
+    does = ["watches", "is playing with", "paints", "carried", "never found", "remembers"]
+    what = ["the river", "a wooden bridge", "seven lanterns", "the café", "an unfinished letter"]
+
+    def sentence():
+        return f"{rng.choice(who)} {rng.choice(does)} {rng.choice(what)} {rng.randrange(100)}."
+
+    return [" ".join(sentence() for _ in range(rng.randint(1, 9))) for _ in range(count)]
+
+
+@functools.cache
+def small_tokenizer(kind="wordpiece", lowercase=False):
+    return train_tokenizer(stories(200), kind, 300, lowercase)
+
+
+@functools.cache
+def small_model(family, *heads, **fields):
+    """Every weight is random and large, so that a wrong bias or norm cannot hide."""
+    tokenizer = small_tokenizer("wordpiece" if family in ("bert", "distilbert") else "byte_bpe")
+    usual = FAMILIES[family].config
+    shape = dict(vocab_size=tokenizer.vocab_size, max_length=40, layers=2, width=16, heads=2)
+    config = usual.replace(**shape | {"embed_width": usual.embed_width and 8} | fields)
+    labels = ("no", "maybe", "yes") if {"classifier", "tagger"} & set(heads) else ()
+    model = Model(FAMILIES[family], config).with_heads(*heads or ["lm"], labels=labels)
+    rng = np.random.default_rng(0)
+
+    def draw(path, leaf):
+        return rng.normal(path[-1].key == "scale", 0.3, leaf.shape).astype(np.float32)
+
+    params = jax.tree.map_with_path(draw, nn.unbox(model.shapes()))
+    return Loaded(model, jax.device_put(params), tokenizer)
+
+
+def flags(overrides):
+    return [f"--config.{name}={value}" for name, value in overrides.items()]
+
+
+def spawn(*arguments, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-m", "pretrain_jax", *map(str, arguments)],
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        cwd=ROOT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    try:
+        out, err = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    assert process.returncode == 0, err
+    return out
+
+
+def logged(workdir, name="loss"):
+    lines = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
+    return [line[name] for line in lines if name in line]
+
+
+def assert_trees_close(got, wanted, tolerance=0.0):
+    assert jax.tree.structure(got) == jax.tree.structure(wanted)
+    for (path, a), b in zip(jax.tree.leaves_with_path(got), jax.tree.leaves(wanted), strict=True):
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance, err_msg=str(path))
