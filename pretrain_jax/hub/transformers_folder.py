@@ -94,19 +94,21 @@ def _resolve_ties(
     folder: Path,
 ) -> None:
     """A tied tensor may be saved under either of its names, or under both."""
-    ties = {"lm/bias": f"{table.output}.bias"}
+    twins = {"lm/bias": f"{table.output}.bias"}
     if config.tie_output:
-        ties["transformer/embeddings/tokens"] = f"{table.output}.weight"
-    for path, twin in ties.items():
-        if path in sources and twin in tensors and twin != (name := sources[path].name):
+        twins["transformer/embeddings/tokens"] = f"{table.output}.weight"
+    for path, twin in twins.items():
+        if path not in sources or twin not in tensors or twin == (name := sources[path].name):
+            continue
+        other = tensors.pop(twin)
+        if name not in tensors or not config.tie_output:
+            tensors[name] = other
+        elif path != "lm/bias":  # ALBERT's second bias is stale, and transformers ignores it too
             require(
-                name not in tensors
-                or path == "lm/bias"  # the output module's own is the one that transformers adds
-                or np.array_equal(tensors[name].read(), tensors[twin].read()),
+                np.array_equal(tensors[name].read(), other.read()),
                 f"{folder}: {twin} differs from {name}, though the config ties them. "
                 "Set tie_word_embeddings to false in config.json.",
             )
-            tensors[name] = tensors.pop(twin)
 
 
 def _restore_pruned_heads(

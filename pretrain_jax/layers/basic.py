@@ -28,11 +28,13 @@ class Dense(nn.Module):
     std: float = 0.02
     axes: tuple[str, str] = ("width", "outputs")
     use_bias: bool = True
+    kernel_init: Callable[..., Array] | None = None  # in place of a normal of `std`
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         rows, columns = {self.axes[0]: x.shape[-1]}, {self.axes[1]: self.outputs}
-        y = x @ parameter(self, "kernel", normal(self.std), **rows, **columns).astype(x.dtype)
+        init = self.kernel_init or normal(self.std)
+        y = x @ parameter(self, "kernel", init, **rows, **columns).astype(x.dtype)
         if self.use_bias:
             y += parameter(self, "bias", initializers.zeros, **columns).astype(x.dtype)
         return y

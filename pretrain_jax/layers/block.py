@@ -7,6 +7,7 @@ import jax
 from jaxtyping import Array, Float
 
 from pretrain_jax.attention import Bias, Mask, Tokens, attend, attention_weights
+from pretrain_jax.layers import local_init
 from pretrain_jax.layers.basic import Dense, Norm
 from pretrain_jax.layers.cache import LayerCache
 from pretrain_jax.layers.config import ACTIVATIONS, TransformerConfig
@@ -41,7 +42,9 @@ class Attention(nn.Module):
         config = self.config
 
         def project(name: str) -> Float[Array, "batch n heads size"]:
-            y = Dense(config.width, config.init_std, ("width", "heads"), name=name)(x)
+            is_local = config.local_init and name != "value"
+            init = local_init.projection(config, turned=name == "query") if is_local else None
+            y = Dense(config.width, config.init_std, ("width", "heads"), True, init, name=name)(x)
             return constrain(y.reshape(*x.shape[:2], config.heads, -1), "batch", None, "heads")
 
         q, k, v = project("query"), project("key"), project("value")

@@ -21,7 +21,6 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 _CHOICES = {
     "activation": tuple(ACTIVATIONS),
     "norm_place": ("pre", "post"),
-    "position_init": ("normal", "sinusoid"),
     "dtype": ("auto", "float32", "bfloat16", "float16"),
     "route": ROUTES,
 }
@@ -32,7 +31,7 @@ TRAINING_FIELDS = (
     "dropout",
     "attention_dropout",
     "init_std",
-    "position_init",
+    "local_init",
     "position_std",
     "scale_residual_init",
 )
@@ -65,9 +64,9 @@ class TransformerConfig:
     dropout: float = 0.1
     attention_dropout: float = 0.1
     init_std: float = 0.02
-    position_init: str = "normal"
     position_std: float = 0.02
     scale_residual_init: bool = False  # by 1/sqrt(2 * layers)
+    local_init: bool = False  # heads start on their neighbours; see `local_init.py`
 
     dtype: str = "auto"  # bfloat16 on an accelerator, else float32; weights are always float32
     remat: bool = False
@@ -85,6 +84,10 @@ class TransformerConfig:
         require(
             self.width % self.heads == 0,
             f"model.width ({self.width}) must be a multiple of model.heads ({self.heads}).",
+        )
+        require(
+            not self.local_init or (self.head_size % 2 == 0 and not self.embed_width),
+            "model.local_init needs heads of an even size and no embed_width. Set it to false.",
         )
 
     def replace(self, **fields: Any) -> "TransformerConfig":

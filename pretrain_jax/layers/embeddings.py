@@ -1,7 +1,5 @@
 """From ids to the first layer's input."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -10,16 +8,10 @@ from jaxtyping import Array, Float, Int
 
 from pretrain_jax.attention import Tokens
 from pretrain_jax.errors import UserError
+from pretrain_jax.layers import local_init
 from pretrain_jax.layers.basic import Dense, Norm, normal, parameter
 from pretrain_jax.layers.config import TransformerConfig
 from pretrain_jax.noise import Noise
-
-
-def sinusoids(rows: int, width: int) -> Float[np.ndarray, "rows width"]:
-    """Sines and cosines in turn, with wavelengths from 2 pi to 10,000 times that."""
-    column = np.arange(width)
-    angles = np.arange(rows)[:, None] / 10_000 ** (column // 2 * 2 / width)
-    return np.where(column % 2, np.cos(angles), np.sin(angles))
 
 
 def look_up(table: Float[Array, "rows width"], ids: Int[Array, "*shape"], what: str) -> Array:
@@ -40,18 +32,12 @@ class Embeddings(nn.Module):
         init, width = normal(config.init_std), config.table_width
         self.table = parameter(self, "tokens", init, vocab=config.vocab_size, width=width)
         rows = config.position_offset + config.max_length
-        self.positions = parameter(self, "positions", self._init_positions, rows=rows, width=width)
+        places = local_init.positions(config) if config.local_init else normal(config.position_std)
+        self.positions = parameter(self, "positions", places, rows=rows, width=width)
         if config.segments:
             self.segments = parameter(self, "segments", init, rows=config.segments, width=width)
         self.norm = Norm(config.norm_epsilon)
         self.project = Dense(config.width, config.init_std, ("inputs", "width"))
-
-    @nn.nowrap
-    def _init_positions(self, key: Array, shape: Any, dtype: Any = None, *_: Any) -> Array:
-        std = self.config.position_std
-        if self.config.position_init == "sinusoid":
-            return jnp.asarray(sinusoids(*shape) * std * 2**0.5, dtype)
-        return normal(std)(key, shape, dtype)
 
     def __call__(
         self, ids: Int[Array, "batch n"], tokens: Tokens, noise: Noise

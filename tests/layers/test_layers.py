@@ -84,3 +84,12 @@ assert dict(os.environ) == before[1] and not jax._src.xla_bridge.backends_are_in
 print(sorted({"tensorflow_datasets", "grain", "orbax", "huggingface_hub"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+def test_local_init_points_each_head_at_its_own_neighbour():
+    model = small_model("bert", width=128, heads=4, local_init=True).model
+    output = jax.jit(lambda key: model.apply(model.init_params(key), IDS, keep_attention=True))
+    weights = np.asarray(output(jax.random.key(0)).attention[0]).mean(0)
+    offsets = range(-4, 5)
+    favourites = [max(offsets, key=lambda n: head.diagonal(n).mean()) for head in weights]
+    assert favourites == [1, -1, 2, -2]

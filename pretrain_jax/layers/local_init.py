@@ -1,0 +1,43 @@
+"""First weights under which each head attends to one neighbour: the next token, the last, and so on.
+
+From random weights, a masked LM stays at the unigram loss for thousands of steps, until some head
+happens on the neighbours. These skip that plateau and leave the architecture as it is. Positions
+start as rotating pairs in the first columns, and a head's queries turn them by its offset.
+"""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from pretrain_jax.layers.config import TransformerConfig
+
+
+def _frequencies(config: TransformerConfig) -> np.ndarray:
+    pairs = config.head_size // 2
+    return 100 ** (-np.arange(pairs) / pairs)
+
+
+def _fill(corner: np.ndarray) -> Callable[..., Array]:
+    def init(key: Array, shape: tuple[int, int], dtype: jnp.dtype) -> Array:
+        padding = [(0, size - used) for size, used in zip(shape, corner.shape, strict=True)]
+        return jnp.asarray(np.pad(corner, padding), dtype)
+
+    return init
+
+
+def positions(config: TransformerConfig) -> Callable[..., Array]:
+    angles = np.outer(np.arange(config.position_offset + config.max_length), _frequencies(config))
+    waves = np.hstack([np.cos(angles), np.sin(angles)])
+    return _fill(waves * config.position_std * np.sqrt(2 * config.heads))
+
+
+def projection(config: TransformerConfig, turned: bool) -> Callable[..., Array]:
+    """The keys' kernel, or with `turned` the queries'."""
+    blocks = []
+    for head in range(config.heads):
+        offset = (head // 2 + 1) * (-1) ** head * turned
+        cos, sin = (np.diag(f(offset * _frequencies(config))) for f in (np.cos, np.sin))
+        blocks.append(np.block([[cos, sin], [-sin, cos]]))
+    return _fill(np.hstack(blocks))

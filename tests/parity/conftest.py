@@ -1,0 +1,12 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = os.environ.get("PRETRAIN_JAX_DATA")
+    if not folder:
+        pytest.skip("PRETRAIN_JAX_DATA names no data folder")
+    return Path(folder)

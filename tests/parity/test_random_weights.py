@@ -1,0 +1,183 @@
+"""Every family against transformers, on small models with large random weights."""
+
+import jax
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from pretrain_jax import export, load
+from pretrain_jax.attention import Tokens
+from pretrain_jax.config import get_config
+from pretrain_jax.errors import UserError
+from pretrain_jax.hub.tables import TABLES
+from pretrain_jax.recipes.setup import make_model
+from pretrain_jax.text.template import Template
+from pretrain_jax.text.training import KINDS
+from tests.recipes.test_every_config import PARAMETERS
+from tests.support import assert_trees_close, small_model, small_tokenizer, stories
+
+IDS = np.random.default_rng(0).integers(5, 100, (2, 9))
+VALID = np.arange(9) < np.array([[9], [6]])
+SEGMENTS = np.repeat([[0] * 4 + [1] * 5], 2, axis=0)
+CLASSES = [(kind, name) for kind, table in TABLES.items() for name in table.classes]
+
+
+def open_whole(auto, folder):
+    model, report = auto.from_pretrained(folder, output_loading_info=True)
+    assert not any(report.values()), report
+    return model.eval()
+
+
+def their_outputs(model, config):
+    ids = np.where(VALID, IDS, model.config.pad_token_id or 0)
+    inputs = {"input_ids": ids, "attention_mask": VALID * 1}
+    inputs |= {"token_type_ids": SEGMENTS} if config.segments > 1 else {}
+    output = model(**{name: torch.tensor(value) for name, value in inputs.items()})
+    outputs = [value for value in output.values() if isinstance(value, torch.Tensor)]
+    return [x[torch.tensor(VALID)] if x.shape[1] == 9 else x for x in outputs]
+
+
+def our_outputs(model, params, class_name):
+    bound = model.bind(params)
+    states = bound(IDS, Tokens.of(VALID, segment=SEGMENTS)).states
+    summaries = states[[0, 1], [8, 5]] if model.family.is_decoder else states[:, 0]
+    match class_name:
+        case "Model":
+            return [states[VALID], *([bound.pool(summaries)] if "pooler" in model.heads else [])]
+        case "ForPreTraining":
+            return [bound.logits(states)[VALID], bound.pair_logits(summaries)]
+        case "ForSequenceClassification":
+            return [bound.classify(summaries)]
+        case "ForTokenClassification":
+            return [bound.tag(states)[VALID]]
+        case "ForQuestionAnswering":
+            return list(bound.span_logits(states)[VALID].T)
+    return [bound.logits(states)[VALID]]
+
+
+def theirs_saved(folder, kind, class_name, **options):
+    """A model that transformers built and saved, from nothing of ours but a shape."""
+    table = TABLES[kind]
+    ours = small_model(table.family.name, vocab_size=300)
+    shape = ("vocab_size", "layers", "width", "heads", "embed_width")
+    sizes = {table.keys(f)[0]: getattr(ours.model.config, f) for f in shape if f in table.fields}
+    sizes |= {table.keys("mlp_width")[0]: 24} if "mlp_width" in table.fields else {}
+    config = transformers.AutoConfig.for_model(kind, **sizes, **options, pad_token_id=1)
+    torch.manual_seed(0)
+    theirs = getattr(transformers, table.class_prefix + class_name)(config).eval()
+    for parameter in theirs.parameters():
+        parameter.data += 0.3 * torch.randn_like(parameter)
+    theirs.save_pretrained(folder)
+    small_tokenizer("byte_bpe").save(folder)
+    return theirs
+
+
+def gap(theirs, model, params, class_name):
+    ours = jax.jit(lambda params: our_outputs(model, params, class_name))(params)
+    pairs = zip(ours, their_outputs(theirs, model.config), strict=True)
+    return max(np.abs(a - b.detach().numpy()).max() / b.abs().max().item() for a, b in pairs)
+
+
+@pytest.mark.parametrize(("kind", "class_name"), CLASSES)
+def test_outputs_match_on_the_way_in_and_on_the_way_out(tmp_path, kind, class_name):
+    theirs = theirs_saved(tmp_path / "in", kind, class_name)
+    model, params, _ = loaded = load(tmp_path / "in")
+    assert gap(theirs, model, params, class_name) < 1e-5
+    exported = export(loaded, tmp_path / "out")["class"]
+    if class_name == "Model" and model.family.is_decoder:  # a tied LM head comes for free
+        class_name = "LMHeadModel"
+    assert exported == TABLES[kind].class_prefix + class_name
+    again = open_whole(getattr(transformers, exported), tmp_path / "out")
+    assert gap(again, model, params, class_name) < 1e-5
+
+
+@pytest.mark.parametrize("kind", TABLES)
+@pytest.mark.parametrize("tied", [True, False])
+def test_gradients_match(tmp_path, kind, tied):
+    names = ("ForPreTraining", "ForMaskedLM", "LMHeadModel")
+    class_name = next(name for name in names if name in TABLES[kind].classes)
+    theirs = theirs_saved(tmp_path / "weights", kind, class_name, tie_word_embeddings=tied)
+    model, params, tokenizer = load(tmp_path / "weights")
+    export((model, params, tokenizer), tmp_path / "out")
+    assert gap(open_whole(type(theirs), tmp_path / "out"), model, params, class_name) < 1e-5
+
+    def loss(params):
+        return sum(jax.numpy.sin(x).mean() for x in our_outputs(model, params, class_name))
+
+    sum(x.sin().mean() for x in their_outputs(theirs, model.config)).backward()
+    for parameter in theirs.parameters():
+        parameter.data = parameter.data * 0 if parameter.grad is None else parameter.grad
+    theirs.save_pretrained(tmp_path / "gradients")
+    tokenizer.save(tmp_path / "gradients")
+    assert_trees_close(jax.jit(jax.grad(loss))(params), load(tmp_path / "gradients").params, 2e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "swap"),
+    [
+        ({"hidden_act": "gelu"}, {"activation": "gelu_tanh"}),
+        ({"hidden_act": "gelu_new"}, {"activation": "gelu"}),
+        ({"hidden_act": "relu"}, {"activation": "gelu"}),
+        ({"layer_norm_eps": 1e-3}, {"norm_epsilon": 1e-12}),
+    ],
+)
+def test_activation_and_epsilon_are_read_and_matter(tmp_path, options, swap):
+    theirs = theirs_saved(tmp_path, "albert", "ForMaskedLM", **options)
+    model, params, _ = load(tmp_path)
+    swapped = model.clone(config=model.config.replace(**swap))
+    assert (
+        gap(theirs, model, params, "ForMaskedLM")
+        < 1e-5
+        < gap(theirs, swapped, params, "ForMaskedLM")
+    )
+
+
+def test_pickled_weights_load_unless_they_hold_more_than_tensors(tmp_path):
+    theirs = theirs_saved(tmp_path, "bert", "ForMaskedLM")
+    (tmp_path / "model.safetensors").unlink()
+    torch.save(theirs.state_dict(), tmp_path / "pytorch_model.bin")
+    assert gap(theirs, *load(tmp_path)[:2], "ForMaskedLM") < 1e-5
+    torch.save(theirs, tmp_path / "pytorch_model.bin")
+    with pytest.raises(UserError, match="more than tensors"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("spec", PARAMETERS)
+def test_transformers_counts_the_same_parameters(spec):
+    config = get_config(spec)
+    model = make_model(config, config.tokenizer.vocab_size)
+    table = next(table for table in TABLES.values() if table.family == model.family)
+    theirs = transformers.AutoConfig.for_model(**table.write_config(model.config))
+    with torch.device("meta"):
+        count = transformers.AutoModelForPreTraining.from_config(theirs).num_parameters()
+    assert count == PARAMETERS[spec]
+
+
+@pytest.mark.parametrize("name", ["bert", "gpt", "gpt2"])
+def test_a_model_pretrained_here_loads_there(tmp_path, trained, name):
+    export(trained(name), tmp_path)
+    theirs = open_whole(transformers.AutoModelForPreTraining, tmp_path)
+    model, params, tokenizer = load(trained(name))
+    assert gap(theirs, model, params, "ForPreTraining" if name == "bert" else "LMHeadModel") < 1e-5
+    assert_trees_close(load(tmp_path).params, params)
+    their_tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    assert their_tokenizer(stories(5), add_special_tokens=False).input_ids == tokenizer.ids(
+        stories(5)
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("family", ["bert", "albert", "roberta", "xlm-r", "gpt2"])
+def test_a_tokenizer_trained_here_loads_there(tmp_path, kind, family):
+    tokenizer = small_tokenizer(kind, lowercase=True).extended(["herring"])
+    offset = {"position_offset": tokenizer.pad_id + 1} if family in ("roberta", "xlm-r") else {}
+    model, params, _ = small_model(family, vocab_size=tokenizer.vocab_size, **offset)
+    export((model, params, tokenizer), tmp_path)
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    texts = "The herring paints a Café.", f"Seven {tokenizer.special['mask']}  lanterns 语"
+    ids, segments = Template.of(model.family.pair, tokenizer).fill(*tokenizer.ids(texts))
+    encoded = theirs(*texts)
+    assert encoded.input_ids == ids and len(theirs) == tokenizer.vocab_size
+    assert encoded.get("token_type_ids") == (segments if model.config.segments > 1 else None)
+    assert theirs.mask_token_id == tokenizer.special_id("mask")
