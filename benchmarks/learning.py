@@ -19,7 +19,7 @@ from pretrain_jax.recipes import feeding
 from pretrain_jax.recipes.recipe import find_recipe
 from pretrain_jax.workdir import Workdir
 
-EXAMPLES = 2048
+EXAMPLES = 512
 
 
 def measure(folder):

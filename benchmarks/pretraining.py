@@ -3,8 +3,8 @@
     python benchmarks/pretraining.py --data CORPUS
 
 A CPU trains a BERT of 4 layers of 256, and a GPU trains BERT-base. Both sides use the same shape,
-vocabulary, batch, dropout, AdamW and clipping. transformers is fed from memory, in each precision,
-and every contender has a process of its own.
+vocabulary, batch, dropout, AdamW and clipping. transformers is fed from memory, in each precision
+and then compiled in the better; every contender has a process of its own.
 """
 
 import argparse
@@ -67,8 +67,11 @@ def theirs(vocab_size, bfloat16, compiled):
         loss.item()
         return steps * BATCH * LENGTH / (time.perf_counter() - start)
 
-    speed(2)
-    return statistics.median(speed(INTERVAL if HAS_GPU else 1) for _ in range(5))
+    speed(1)
+    speeds, deadline = [], time.perf_counter() + 20  # a CPU that emulates bfloat16 is very slow
+    while len(speeds) < 7 and time.perf_counter() < deadline:
+        speeds.append(speed(INTERVAL if HAS_GPU else 1))
+    return statistics.median(speeds)
 
 
 def apart(function, *arguments):
@@ -80,15 +83,17 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", nargs="+")
     parser.add_argument("--vocab-size", type=int, default=30_522)
-    parser.add_argument("--skip-bfloat16", action="store_true", help="for a CPU that emulates it")
+    parser.add_argument("--float32", action="store_true", help="for a CPU without bfloat16")
     options = parser.parse_args()
     speed, wait, vocab_size = apart(ours, options.data, options.vocab_size)
     print(f"pretrain_jax: {speed:,.0f} tokens/s, waiting for input {wait:.2%} of the time")
-    for bfloat16 in (False,) if options.skip_bfloat16 else (False, True):
-        for compiled in (False, True):
-            peer = apart(theirs, vocab_size, bfloat16, compiled)
-            name = ("bfloat16" if bfloat16 else "float32") + ", compiled" * compiled
-            print(
-                f"transformers, {name}: {peer:,.0f} tokens/s; ours is {speed / peer:.2f}x",
-                flush=True,
-            )
+
+    def race(bfloat16, compiled=False):
+        peer = apart(theirs, vocab_size, bfloat16, compiled)
+        name = ("bfloat16" if bfloat16 else "float32") + ", compiled" * compiled
+        print(
+            f"transformers, {name}: {peer:,.0f} tokens/s; ours is {speed / peer:.2f}x", flush=True
+        )
+        return peer
+
+    race(max([False] if options.float32 else [False, True], key=race), compiled=True)

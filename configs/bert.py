@@ -47,13 +47,13 @@ def get_config(size: str = "tiny") -> ConfigDict:
         config.update(steps=4000, batch_size=16, length=64, copies=0, short_steps=0.0)
         config.update(log_every=100, eval_every=1000, checkpoint_every=1000, eval_examples=512)
         config.tokenizer.vocab_size = 4096
-        config.model.update(max_length=128, dropout=0.0, attention_dropout=0.0)
+        config.model.update(max_length=64, dropout=0.0, attention_dropout=0.0)
         # Without these, a post-norm BERT spends all its steps on the unigram plateau.
         config.model.update(local_init=True, init_std=0.05, position_std=0.1)
         config.optimizer.update(learning_rate=1.5e-3, warmup=0.05, b2=0.98, bias_correction=True)
     if size == "demo":  # more targets and fewer tokens, to learn the most in two minutes
         config.update(steps=2500, batch_size=32, length=32, eval_every=500)
-        config.tokenizer.vocab_size = 2048
+        config.tokenizer.vocab_size, config.model.max_length = 2048, 32
         config.masking.rate = 0.3
         config.corpus.held_out = 0.03
     return config

@@ -8,6 +8,8 @@ _PUBLIC = {
     "load": "pretrain_jax.hub.checkpoint",
     "export": "pretrain_jax.hub.export",
     "pretrain": "pretrain_jax.recipes.pretrain",
+    "finetune": "pretrain_jax.recipes.finetune",
+    "predict": "pretrain_jax.recipes.use_task",
     "evaluate": "pretrain_jax.recipes.evaluate",
     "embed": "pretrain_jax.tasks.embed",
     "fill_mask": "pretrain_jax.tasks.fill_mask",

@@ -18,7 +18,7 @@ class Saver:
         best = policies.BestN(
             get_metric_fn=lambda metrics: metrics["score"],
             n=1,
-            keep_checkpoints_without_metrics=False,
+            keep_checkpoints_without_metrics=False,  # what a kill left half deleted
         )
         options = ocp.CheckpointManagerOptions(
             best_fn=best.get_metric_fn,
@@ -31,7 +31,7 @@ class Saver:
         """Returns once the arrays are on the host. It raises if the save before it failed."""
         items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
         arguments = ocp.args.Composite(**items, position=ocp.args.JsonSave(position))
-        metrics = None if score is None else {"score": score}
+        metrics = {"score": -1e300 if score is None else score}
         self._guarded(lambda: self.manager.save(step, args=arguments, metrics=metrics, force=True))
 
     def _guarded(self, action: Any) -> None:

@@ -83,7 +83,7 @@ def _convert(path: str, given: Any, old: Any) -> Any:
         is_words = isinstance(value, str) and "(" not in value  # a mask's arguments hold commas
         items = [word.strip() for word in value.split(",")] if is_words else value
         items = items if isinstance(items, tuple | list) else [items]
-        return type(old)(_convert(path, item, old[0]) if old else item for item in items)
+        return type(old)(_convert(path, item, old[0]) if old else str(item) for item in items)
     if old is None or type(value) is type(old):
         return value
     # 1e5 steps, a rate of 0 and a switch of 1 are all clear.

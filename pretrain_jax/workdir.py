@@ -24,6 +24,7 @@ FREE_FIELDS = (
     "config.profile",
     "config.mesh.*",
     "config.corpus.words",  # perhaps a path; the data's fingerprint covers its content
+    "config.tokenizer.*",  # likewise; a prepared corpus brings its own
     "*.remat",
     "*.route",
     "paths.*",

@@ -17,7 +17,7 @@ from pretrain_jax.models import FAMILIES, Model
 from pretrain_jax.text.training import train_tokenizer
 
 ROOT = Path(__file__).parent.parent
-SMALL = {
+SHAPED = {
     "steps": 10,
     "batch_size": 8,
     "length": 32,
@@ -29,8 +29,8 @@ SMALL = {
     "model.heads": 2,
     "model.dropout": 0.1,
     "model.attention_dropout": 0.1,
-    "tokenizer.vocab_size": 300,
 }
+SMALL = SHAPED | {"tokenizer.vocab_size": 300}
 
 
 def stories(count, seed=0):
@@ -57,7 +57,11 @@ def small_model(family, *heads, **fields):
     usual = FAMILIES[family].config
     shape = dict(vocab_size=tokenizer.vocab_size, max_length=40, layers=2, width=16, heads=2)
     config = usual.replace(**shape | {"embed_width": usual.embed_width and 8} | fields)
-    labels = ("no", "maybe", "yes") if {"classifier", "tagger"} & set(heads) else ()
+    labels = (
+        ("no", "maybe", "yes")
+        if {"classifier", "tagger", "biaffine", "transitions"} & set(heads)
+        else ()
+    )
     model = Model(FAMILIES[family], config).with_heads(*heads or ["lm"], labels=labels)
     rng = np.random.default_rng(0)
 

@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 from pretrain_jax.errors import UserError, require
 
 Arguments = argparse.Namespace
+TASKS = ["classify", "regress", "choose", "rank", "tag", "qa", "parse"]
+COLUMNS = "text text_pair label encoding"
 
 
 class Parser(argparse.ArgumentParser):
@@ -47,8 +49,23 @@ def add_overrides(parser: Parser) -> None:
 
 def add_data(parser: Parser, meaning: str) -> None:
     parser.add_argument("--data", nargs="+", action="extend", metavar="PATH", help=meaning)
+    add_reading(parser)
+
+
+def add_reading(parser: Parser) -> None:
     parser.add_argument("--encoding", default="utf-8", help="of text files (default: utf-8)")
     parser.add_argument("--text", default="", metavar="FIELD", help="the field that holds the text")
+
+
+def add_columns(parser: Parser) -> None:
+    meaning = "a column's name, or its position from 1"
+    parser.add_argument("--text-pair", default="", metavar="COLUMN", help=meaning)
+    parser.add_argument("--label", default="", metavar="COLUMN", help=meaning)
+    add_overrides(parser)
+
+
+def pick(arguments: Arguments, names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names.split()}
 
 
 def add_model(parser: Parser, runs: bool = True) -> None:

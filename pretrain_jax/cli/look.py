@@ -36,11 +36,16 @@ def configs(arguments: Arguments) -> None:
     from pretrain_jax.recipes.report import costs
     from pretrain_jax.recipes.setup import resolve_config
 
-    resolved = resolve_config(arguments.name, arguments.overrides, None)
-    cost = costs(resolved)
+    resolved = config.get_config(arguments.name)
+    if pretrains := "recipe" in resolved:
+        resolved = resolve_config(resolved, arguments.overrides, None)
+    resolved = config.override(resolved, arguments.overrides)
     print((config.read_file(config.split(arguments.name)[0])["__doc__"] or "").strip(), end="\n\n")
     for name, value in config.flatten(resolved.to_dict()).items():
         print(f"{name} = {value!r}")
+    if not pretrains:
+        return
+    cost = costs(resolved)
     print(
         f"\nparameters: {cost['parameters']:,}\n"
         f"training: {cost['tokens']:.3g} tokens, {cost['flops']:.3g} FLOPs\n"

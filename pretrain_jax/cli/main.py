@@ -37,6 +37,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UserError, OSError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, RunError) else 2
+    except RuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        remedy = "Raise config.accumulate or config.mesh.fsdp, or set config.model.remat."
+        print(f"error: The device is out of memory. {remedy}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

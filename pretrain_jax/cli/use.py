@@ -2,14 +2,19 @@
 
 import dataclasses
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 from pretrain_jax.cli.arguments import (
+    COLUMNS,
+    TASKS,
     Arguments,
+    add_columns,
     add_data,
     add_model,
     add_texts,
     command,
+    pick,
     print_json,
     read_texts,
 )
@@ -20,15 +25,21 @@ def add_commands(commands: Any) -> None:
     parser = command(commands, "evaluate", evaluate)
     add_model(parser)
     add_data(parser, "the text to score (default: the run's own held-out text)")
-    parser.add_argument("--task", choices=["perplexity", "fill-mask"], help="default: the model's")
+    add_columns(parser)
+    parser.add_argument(
+        "--task", choices=["perplexity", "fill-mask", *TASKS], help="default: the model's"
+    )
     parser.add_argument("--length", type=int, help="tokens in a window (default: as trained)")
     parser.add_argument("--stride", type=int, help="a decoder's step (default: half a window)")
 
     parser = command(commands, "predict", predict)
     add_model(parser)
     add_texts(parser)
-    parser.add_argument("--task", choices=["fill-mask", "embed"], help="default: the model's")
-    parser.add_argument("--top", type=int, default=5, help="fill-mask: guesses for each mask")
+    parser.add_argument(
+        "--task", choices=["fill-mask", "embed", *TASKS], help="default: the model's"
+    )
+    add_columns(parser)
+    parser.add_argument("--top", type=int, help="fill-mask, qa: guesses to print (default: 5)")
     parser.add_argument("--layer", type=int, default=-1, help="embed: 0 is the embeddings")
     parser.add_argument("--pooling", type=str.lower, choices=["mean", "cls"], default="mean")
     parser.add_argument("--to", metavar="FILE.npy", help="embed: write one array, not JSON lines")
@@ -65,27 +76,46 @@ def _load(arguments: Arguments) -> Any:
 
 
 def evaluate(arguments: Arguments) -> None:
-    """Print a model's loss and perplexity on a text."""
+    """Print a model's scores on a labelled file, or its perplexity on text."""
     from pretrain_jax.recipes.evaluate import evaluate
 
-    names = ("model", "data", "task", "length", "stride", "dtype", "encoding", "text")
-    print_json(evaluate(**{name: getattr(arguments, name) for name in names}))
+    print_json(
+        evaluate(**pick(arguments, f"model data task length stride dtype overrides {COLUMNS}"))
+    )
 
 
 def predict(arguments: Arguments) -> None:
-    """Fill in masks or embed texts: one JSON line for each, in order."""
+    """Run a model's task, fill in masks or embed texts: one JSON line for each input, in order."""
+    from pretrain_jax.hub.checkpoint import open_checkpoint
+    from pretrain_jax.recipes.use_task import predict
+    from pretrain_jax.tasks.registry import tasks_of
+
+    texts = read_texts(arguments)
+    checkpoint = arguments.model = open_checkpoint(arguments.model)
+    if arguments.task in TASKS or (
+        not arguments.task and not arguments.to and tasks_of(checkpoint)
+    ):
+        require(not arguments.to, "--to is for --task embed.")
+        arguments.overrides |= {} if arguments.top is None else {"top": arguments.top}
+        options = pick(arguments, f"model texts data task overrides dtype {COLUMNS}")
+        for answer in predict(**options):
+            print_json(answer)
+    else:
+        require(
+            not arguments.overrides, "--config.FIELD options are for a fine-tuned model's task."
+        )
+        _fill_or_embed(arguments, texts)
+
+
+def _fill_or_embed(arguments: Arguments, texts: Iterable[str]) -> None:
     from pretrain_jax.tasks.embed import embed, save_vectors
     from pretrain_jax.tasks.fill_mask import fill_mask
 
-    texts, loaded = read_texts(arguments), _load(arguments)
+    loaded = _load(arguments)
     fills = "lm" in loaded.model.heads and not loaded.model.family.is_decoder
-    require(
-        arguments.task or not {"classifier", "tagger", "span"} & set(loaded.model.heads),
-        "`predict` does not run this model's task head. Use --task embed, or `pretrain_jax.load`.",
-    )
     if (arguments.task or ("fill-mask" if fills and not arguments.to else "embed")) == "fill-mask":
         require(not arguments.to, "--to is for --task embed.")
-        for answer in fill_mask(loaded, texts, top=arguments.top):
+        for answer in fill_mask(loaded, texts, top=5 if arguments.top is None else arguments.top):
             print_json(answer)
         return
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pretrain_jax import files
-from pretrain_jax.data.readers import pieces, text_field
+from pretrain_jax.data.readers import text_field
 from pretrain_jax.errors import UserError, require
 
 PREFIX = "tfds:"
@@ -15,7 +15,7 @@ def _builder(name: str) -> Any:
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core import read_only_builder, registered
 
-    name = name.removeprefix(PREFIX)
+    name = name.removeprefix(PREFIX).partition("#")[0]
     if Path(name, "dataset_info.json").exists():
         return tfds.builder_from_directory(name)
     try:
@@ -44,20 +44,47 @@ def fingerprint(name: str) -> str:
     return files.fingerprint(*map(files.file_fingerprint, paths))
 
 
-def read_documents(name: str, field: str = "") -> Iterator[str]:
-    """The `train` split, or the only one."""
-    builder = _builder(name)
+def _examples(name: str) -> tuple[Any, Any]:
+    """The features, and the split after a `#`: by default `train`, or the only one."""
+    builder, split = _builder(name), name.partition("#")[2]
     splits = list(builder.info.splits)
-    require("train" in splits or len(splits) == 1, f"{name} has no train split, only {splits}.")
+    split = split or (splits[0] if len(splits) == 1 else "train")
+    require(split in splits, f"{name} has no {split} split. Add #SPLIT, from: {', '.join(splits)}.")
     require(
         getattr(builder.info.file_format, "value", "") in ("array_record", "parquet"),
         f"{name} is stored as TFRecord, which needs TensorFlow. "
         "Build it with file_format='array_record'.",
     )
-    key = text_field(builder.info.features.keys(), field, name)
-    for example in builder.as_data_source("train" if "train" in splits else splits[0]):
-        text = example[key]
-        require(
-            isinstance(text, bytes | str), f"{name}: {key!r} is not text. Name one with --text."
-        )
-        yield from pieces(text if isinstance(text, str) else text.decode(errors="replace"))
+    return builder.info.features, builder.as_data_source(split)
+
+
+def read_texts(name: str, field: str = "") -> Iterator[str]:
+    features, examples = _examples(name)
+    key = text_field(features.keys(), field, name)
+    for example in examples:
+        text = _plain(example[key])
+        require(isinstance(text, str), f"{name}: {key!r} is not text. Name one with --text.")
+        yield text
+
+
+def read_records(name: str) -> Iterator[dict[str, Any]]:
+    features, examples = _examples(name)
+    names = {key: getattr(features[key], "names", []) for key in features}
+    for example in map(_plain, examples):
+        yield {k: named(v, names[k]) if names[k] else v for k, v in example.items()}
+
+
+def named(value: Any, names: list[str]) -> Any:
+    """A label's name, or a list of them. Test sets have -1 for a label that is withheld."""
+    if isinstance(value, list):
+        return [named(item, names) for item in value]
+    return names[value] if value in range(len(names)) else None
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

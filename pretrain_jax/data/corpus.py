@@ -68,7 +68,7 @@ class Stream:
 
 class Corpus:
     def __init__(self, folder: files.PathLike) -> None:
-        self.folder = Path(folder)
+        self.folder = Path(folder).absolute()
         self.manifest = files.read_json(self.folder / MANIFEST)
         require(
             self.manifest["format_version"] <= FORMAT_VERSION,

@@ -16,7 +16,7 @@ from pretrain_jax import files
 from pretrain_jax.data.corpus import FORMAT_VERSION, MANIFEST, SPLITS, Corpus
 from pretrain_jax.data.readers import read_lines
 from pretrain_jax.data.sources import Source
-from pretrain_jax.errors import require
+from pretrain_jax.errors import UserError, require
 from pretrain_jax.text import words
 from pretrain_jax.text.boundaries import Passage, mark_document
 from pretrain_jax.text.loading import read_tokenizer
@@ -111,7 +111,9 @@ def _write(folder: Path, manifest: dict[str, Any], source: Source, settings: Set
 
     jobs = itertools.islice(enumerate(_jobs(source.documents())), manifest["jobs_done"], None)
     head = list(itertools.islice(jobs, 8))  # starting workers would take longer than fewer jobs
-    workers = joblib.Parallel(-1 if len(head) == 8 else 1, return_as="generator", batch_size=1)
+    workers = joblib.Parallel(
+        -1 if len(head) == 8 else 1, return_as="generator", batch_size=1, idle_worker_timeout=5
+    )
     results = workers(
         joblib.delayed(_tokenize)(documents, number, folder, manifest["fingerprint"], settings)
         for number, documents in itertools.chain(head, jobs)
@@ -171,10 +173,12 @@ def _tokenize(
 @functools.lru_cache(1)
 def _tools(folder: Path, fingerprint: str, segmenter: str) -> tuple[Tokenizer, words.Segmenter]:
     """Loaded once in each worker. The fingerprint keeps a reused folder from hitting the cache."""
-    tokenizer = read_tokenizer(folder)
-    tokenizer.backend.encode_special_tokens = True  # "[SEP]" in a corpus is text like any other
+    tokenizer = read_tokenizer(folder).literal
     if segmenter in _SEGMENTERS:
         return tokenizer, _SEGMENTERS[segmenter]
-    lexicon = [line.split()[0] for line in read_lines(Path(segmenter)) if line.strip()]
+    try:
+        lexicon = [line.split()[0] for line in read_lines(Path(segmenter)) if line.strip()]
+    except UserError:
+        raise UserError(f"Cannot read the lexicon {segmenter}. Save it as UTF-8 text.") from None
     require(lexicon, f"The lexicon {segmenter} is empty.")
     return tokenizer, words.by_lexicon(lexicon)

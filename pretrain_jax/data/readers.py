@@ -2,6 +2,7 @@
 
 import bz2
 import codecs
+import contextlib
 import gzip
 import itertools
 import json
@@ -50,8 +51,7 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
 
 
 def read_documents(path: Path, encoding: str = "utf-8", field: str = "") -> Iterator[str]:
-    for text in _read(path, encoding, field, _paragraph_groups):
-        yield from pieces(text)
+    return _read(path, encoding, field, _paragraph_groups)
 
 
 def read_texts(path: Path, encoding: str = "utf-8", field: str = "") -> Iterator[str]:
@@ -122,30 +122,49 @@ def _wiki(lines: Iterable[str]) -> Iterator[str]:
     )
 
 
-def _json_lines(path: Path, lines: Iterable[str], field: str) -> Iterator[str]:
+def json_objects(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each line's number and object."""
     for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
+        if line.strip():
+            try:
+                record = parse_json(line)
+            except (ValueError, RecursionError):
+                record = None
+            if not isinstance(record, dict):
+                raise UserError(f"{path}, line {number} is not a JSON object. Write one a line.")
+            yield number, record
+
+
+def parse_json(text: str) -> Any:
+    """JSON can spell half an emoji, which no tokenizer takes. That becomes U+FFFD."""
+    value = json.loads(text)
+    if "\\ud" in text or "\\uD" in text:
+        return json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
+    return value
+
+
+def _json_lines(path: Path, lines: Iterable[str], field: str) -> Iterator[str]:
+    for number, record in json_objects(path, lines):
         where = f"{path}, line {number}"
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError):
-            record = None
-        require(isinstance(record, dict), f"{where} is not a JSON object. Write one object a line.")
-        text = _as_text(record[text_field(record, field, where)], where)
-        yield _SURROGATE.sub("\ufffd", text)  # JSON can spell half an emoji; UTF-8 cannot
+        yield _as_text(record[text_field(record, field, where)], where)
 
 
-def _parquet(path: Path, field: str) -> Iterator[str]:
+@contextlib.contextmanager
+def open_parquet(path: Path) -> Iterator[Any]:
     import pyarrow.parquet
 
     try:
-        file = pyarrow.parquet.ParquetFile(path)
+        with pyarrow.parquet.ParquetFile(path) as file:
+            yield file
+    except (OSError, pyarrow.ArrowException) as error:
+        raise UserError(f"Cannot read {path} as Parquet: {error}") from None
+
+
+def _parquet(path: Path, field: str) -> Iterator[str]:
+    with open_parquet(path) as file:
         column = text_field(file.schema_arrow.names, field, path)
         for batch in file.iter_batches(256, columns=[column]):
             yield from (_as_text(value, path) for value in batch.column(0).to_pylist())
-    except (OSError, pyarrow.ArrowException) as error:
-        raise UserError(f"Cannot read {path} as Parquet: {error}") from None
 
 
 def _as_text(value: Any, where: object) -> str:

@@ -42,6 +42,7 @@ def sentence_pairs(draw: Draw, *, template: Template, short_share: float) -> Row
     room, capacity = draw.length, max(1, draw.length // 8)
     examples: list[dict[str, Passage]] = []
     pairs = np.zeros((capacity, 3), np.int32)
+    can_differ = draw.elsewhere() is not None  # else every label would be 0, so none is scored
     while len(examples) < capacity and (most := room - template.overhead) >= 2:
         wanted = rng.randint(2, most) if rng.random() < short_share else most
         text = reader.take(most, 2, template.overhead + 2, wanted)
@@ -55,7 +56,7 @@ def sentence_pairs(draw: Draw, *, template: Template, short_share: float) -> Row
             other = _lookalike(draw, second, reader.at_sentence_end, most - cut)
             if other is not None:
                 second, label = other, 1
-        pairs[len(examples)] = draw.length - room, label, 1
+        pairs[len(examples)] = draw.length - room, label, can_differ
         examples.append({"A": first, "B": second})
         room -= cut + len(second.ids) + template.overhead
     row = _lay_out(examples, template, draw.length)

@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import glob
+import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pretrain_jax import files
@@ -17,6 +18,7 @@ Data = files.PathLike | Sequence[files.PathLike]
 _NOT_TEXT = re.compile(
     r"(readme|licen[cs]e)(\.\w+)?|dataset_infos?\.json|thumbs\.db", re.IGNORECASE
 )
+_SPLIT = re.compile(r"(?<![a-z])(train|test|dev|val|valid|validation)(?![a-z])")
 
 
 def as_names(data: Data | None) -> list[str]:
@@ -30,6 +32,13 @@ def find_files(name: str) -> list[Path]:
     matches = [path] if path.exists() else map(Path, sorted(glob.glob(str(path), recursive=True)))
     found = [f for match in matches for f in (_walk(match) if match.is_dir() else [match])]
     require(found, f"{name} holds no files." if path.exists() else f"No file matches {name}.")
+    splits = (
+        {m[0] for f in found if (m := _SPLIT.search(f.name.lower()))} if path.is_dir() else set()
+    )
+    require(
+        "train" not in splits or len(splits) == 1,
+        f"{name} holds several splits: {', '.join(sorted(splits))}. Name files, as in '*train*'.",
+    )
     for file in found:
         require(file.is_file(), f"{file} is not a regular file. Save the text to one first.")
     return found
@@ -37,7 +46,8 @@ def find_files(name: str) -> list[Path]:
 
 def _walk(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        if not path.name.startswith(".") and not _NOT_TEXT.fullmatch(path.name):
+        is_ours = (path / ".lock").exists() or (path / "tokenizer.json").exists()  # a run's output
+        if not (path.name.startswith(".") or _NOT_TEXT.fullmatch(path.name) or is_ours):
             yield from _walk(path) if path.is_dir() else [path]
 
 
@@ -69,20 +79,24 @@ class Source:
         return files.fingerprint(contents, self.encoding, self.field)
 
     def documents(self) -> Iterator[str]:
-        return self._read(readers.read_documents)
+        return self._read(readers.read_documents, readers.pieces)
 
     def texts(self) -> Iterator[str]:
         """Inputs for a model: one for each record, or for each line of plain text."""
-        return self._read(readers.read_texts)
+        return self._read(readers.read_texts, lambda text: [text])
 
-    def _read(self, read_file: Callable[[Path, str, str], Iterator[str]]) -> Iterator[str]:
+    def _read(
+        self,
+        read_file: Callable[[Path, str, str], Iterator[str]],
+        split: Callable[[str], Iterable[str]],
+    ) -> Iterator[str]:
         is_empty = True
         for part in self.parts:
             if isinstance(part, str):
-                texts = catalogue.read_documents(part, self.field)
+                texts = catalogue.read_texts(part, self.field)
             else:
                 texts = read_file(part, self.encoding, self.field)
-            for text in texts:
+            for text in itertools.chain.from_iterable(map(split, texts)):
                 is_empty = False
                 yield text
         require(not is_empty, f"There is no text in {', '.join(map(str, self.parts[:3]))}.")

@@ -35,7 +35,9 @@ def load_checkpoint(checkpoint: Checkpoint, mesh: Mesh | None, dtype: str) -> Lo
     return Loaded(model, checkpoint.read_params(mesh), checkpoint.tokenizer)
 
 
-def open_checkpoint(name: files.PathLike) -> Checkpoint:
+def open_checkpoint(name: files.PathLike | Checkpoint) -> Checkpoint:
+    if isinstance(name, Checkpoint):
+        return name
     folder = locate(name, weights=True)
     require(
         (folder / "config.json").is_file(),

@@ -14,7 +14,7 @@ from flax.traverse_util import flatten_dict
 from pretrain_jax import files
 from pretrain_jax.errors import choose, require
 from pretrain_jax.hub.checkpoint import Loaded, load
-from pretrain_jax.hub.table import Table
+from pretrain_jax.hub.table import Source, Table
 from pretrain_jax.hub.tables import TABLES
 from pretrain_jax.layers.config import COMPUTE_FIELDS, TRAINING_FIELDS
 from pretrain_jax.models import Model
@@ -37,17 +37,16 @@ def export(source: files.PathLike | Loaded, to: files.PathLike) -> dict[str, Any
     heads = table.classes[class_name]
     config = _config(table, model, tokenizer) | {"architectures": [table.class_prefix + class_name]}
 
-    thirds: dict[str, dict[int, np.ndarray]] = collections.defaultdict(dict)
+    parts: dict[Source, dict[int, Any]] = collections.defaultdict(dict)
     for path, array in flatten_dict(params["params"], sep="/").items():
         if path.split("/")[0] in ("transformer", *heads):
             place = table.source(path, class_name, has_base=class_name != "Model")
             assert place is not None
-            array = np.asarray(array, np.float32)
-            thirds[place.name][place.third or 0] = array.T if place.transposed else array
-    tensors = {
-        name: np.ascontiguousarray(np.concatenate([parts[n] for n in sorted(parts)], axis=-1))
-        for name, parts in thirds.items()
-    }
+            parts[place._replace(third=None)][place.third or 0] = array
+    tensors = {}
+    for place, thirds in parts.items():
+        whole = np.concatenate([thirds[n] for n in sorted(thirds)], dtype=np.float32)
+        tensors[place.name] = np.ascontiguousarray(whole.T if place.transposed else whole)
     if "lm" in heads and "lm/bias" in table.names and not model.config.tie_output:
         tensors[f"{table.output}.bias"] = tensors[table.names["lm/bias"]]
 
@@ -84,9 +83,12 @@ def _config(table: Table, model: Model, tokenizer: Tokenizer) -> dict[str, Any]:
         theirs[f"{key}_token_id"] = (
             tokenizer.special_id(role) if role in tokenizer.special else None
         )
-    if model.labels:
+    if {"classifier", "tagger"} & set(model.heads):
         theirs["id2label"] = dict(enumerate(model.labels))
         theirs["label2id"] = {label: n for n, label in enumerate(model.labels)}
+
+    elif model.labels:  # transformers would take a reader's id2label for its number of outputs
+        theirs["task_specific_params"] = {"labels": model.labels}
 
     # Whatever does not survive the way there and back, transformers cannot express.
     back = table.read_config(theirs | {"pad_token_id": tokenizer.pad_id})
@@ -110,10 +112,10 @@ def _save_tokenizer(tokenizer: Tokenizer, model: Model, folder: Path) -> None:
         names = [f"${item}" if isinstance(item, str) else tokenizer.piece(item) for item in items]
         return [f"{name}:{n * has_segments}" for name, n in zip(names, segments, strict=True)]
 
-    copy = tokenizer.extended()
+    copy, (single, pair) = tokenizer.extended(), model.family.layouts(tokenizer.special)
     copy.backend.post_processor = tokenizers.processors.TemplateProcessing(
-        single=pieces(model.family.single),
-        pair=pieces(model.family.pair),
+        single=pieces(single),
+        pair=pieces(pair),
         special_tokens=list({t: tokenizer.special_id(r) for r, t in copy.special.items()}.items()),
     )
     inputs = ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"]

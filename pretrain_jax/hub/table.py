@@ -21,7 +21,6 @@ ACTIVATIONS = {
 }
 # Options of any model that we do not implement, each with the value that leaves it off.
 _OFF = {"add_cross_attention": False, "auto_map": None, "quantization_config": None}
-_LEAVES = {"kernel": "weight", "scale": "weight", "bias": "bias"}
 
 
 class Source(NamedTuple):
@@ -50,7 +49,7 @@ class Table:
     defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # where not the family's
     fixed: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # like `_OFF`
     activations: Mapping[str, str] = dataclasses.field(default_factory=lambda: ACTIVATIONS)
-    transposes_layers: bool = True  # torch's Linear is [out, in]; GPT's Conv1D is [in, out]
+    transposes_layers: bool = False  # GPT's Conv1D is [in, out], where a Linear is [out, in]
 
     def keys(self, field: str) -> tuple[str, ...]:
         keys = self.fields[field]
@@ -89,7 +88,7 @@ class Table:
         return {"model_type": self.model_type, "tie_word_embeddings": config.tie_output, **theirs}
 
     def source(self, path: str, class_name: str, has_base: bool) -> Source | None:
-        """For the array at `path`, such as "transformer/layer_3/mlp/up/kernel"."""
+        """For the array at `path`, such as "transformer/layer_3/mlp/up/weight"."""
         names = {**self.names, **self.class_names.get(class_name, {})}
         names["lm/table"] = f"{self.output}.weight"
         layer = re.search(r"layer_(\d+)", path)
@@ -98,7 +97,7 @@ class Table:
         if pattern not in names and module not in names:
             return None
         name, _, third = names.get(pattern, names.get(module, "")).partition("#")
-        name = name if pattern in names else f"{name}.{_LEAVES[leaf]}"
+        name = name if pattern in names else f"{name}.{leaf.replace('scale', 'weight')}"
         name = name.format(layer and layer[1]).replace("@", f"{self.base}." if has_base else "")
-        transposed = leaf == "kernel" and (self.transposes_layers or not layer)
+        transposed = leaf == "weight" and self.transposes_layers and layer is not None
         return Source(name, transposed, int(third) if third else None)

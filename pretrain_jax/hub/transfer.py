@@ -34,7 +34,11 @@ def starting_params(
         )
         parts = {k: v for k, v in origin.read_params(mesh)["params"].items() if k in layout}
         if model.labels != origin.model.labels:
-            parts = {k: v for k, v in parts.items() if k not in ("classifier", "tagger")}
+            parts = {
+                k: v
+                for k, v in parts.items()
+                if k in ("transformer", "lm", "pooler", "pair", "span")
+            }
         if tokenizer.vocab_size > origin.tokenizer.vocab_size:
             parts = _add_tokens(parts, model, origin, tokenizer, layout)
 

@@ -19,7 +19,7 @@ from pretrain_jax.hub.tables import TABLES
 from pretrain_jax.hub.tensors import Tensor, open_tensors, weight_files
 from pretrain_jax.layers import TransformerConfig
 from pretrain_jax.models import Model, Params
-from pretrain_jax.text.loading import read_tokenizer
+from pretrain_jax.text.loading import VOCABULARY_FILES, read_tokenizer
 
 _CONSTANTS = re.compile(r".*\b(position_ids|token_type_ids|attn\.bias|attn\.masked_bias)")
 
@@ -31,6 +31,12 @@ def open_folder(folder: Path) -> Checkpoint:
         config = table.read_config(theirs)
     except (UserError, TypeError) as error:
         raise UserError(f"{folder / 'config.json'}: {error}") from None
+    require(
+        any((folder / name).exists() for name in VOCABULARY_FILES[:3])
+        or not any(folder.glob("*.model")),
+        f"{folder} has only a sentencepiece file, whose ids transformers may shift. "
+        "Add its tokenizer.json, which AutoTokenizer's save_pretrained writes.",
+    )
     tensors = open_tensors(folder)
     has_base = any(name.startswith(f"{table.base}.") for name in tensors)
 
@@ -39,6 +45,9 @@ def open_folder(folder: Path) -> Checkpoint:
     widest = Model(table.family, config, ("lm", "pooler", "pair", *declared), _labels(theirs))
     shapes = flatten_dict(nn.unbox(widest.shapes())["params"], sep="/")
     sources = {p: s for p in shapes if (s := table.source(p, class_name, has_base))}
+    for path, source in sources.items():  # RoBERTa's classifier has its own pooler
+        if (usual := table.source(path, "", has_base)) and usual.name != source.name:
+            tensors.pop(usual.name, None)
     _resolve_ties(tensors, sources, table, config, folder)
     _restore_pruned_heads(tensors, sources, theirs.get("pruned_heads") or {}, config)
 
@@ -50,7 +59,8 @@ def open_folder(folder: Path) -> Checkpoint:
     _check(tensors, sources, shapes, folder)
     heads = tuple(head for head in dict.fromkeys(widest.heads) if head in parts)
     has_labels = {"classifier", "tagger"} & parts
-    model = widest.clone(heads=heads, labels=widest.labels if has_labels else ())
+    other_labels = tuple((theirs.get("task_specific_params") or {}).get("labels", ()))
+    model = widest.clone(heads=heads, labels=widest.labels if has_labels else other_labels)
 
     def read_params(mesh: Mesh | None) -> Params:
         placed = flatten_dict(sharding.place(mesh, model.shapes())["params"], sep="/")
@@ -127,7 +137,7 @@ def _restore_pruned_heads(
             continue
         kept = np.repeat(~np.isin(range(config.heads), pruned[found[1]]), config.head_size)
         kept = np.tile(kept, 1 if source.third is None else 3)
-        axis = 0 if (found[2] == "out") != source.transposed else -1
+        axis = -1 if (found[2] == "out") != source.transposed else 0
         small = tensors[source.name].read().swapaxes(0, axis)
         if len(small) == kept.sum():  # otherwise `_check` names it
             full = np.zeros((len(kept), *small.shape[1:]), small.dtype)
@@ -149,8 +159,8 @@ def _check(
     ]
     require(not problems, f"The tensors in {folder} do not fit its config; {'; '.join(problems)}.")
     for path, (name, transposed, third) in sources.items():
-        *rows, columns = shapes[path].shape
-        shape = (*rows, columns * (1 if third is None else 3))[:: -1 if transposed else 1]
+        rows, *columns = shapes[path].shape
+        shape = (rows * (1 if third is None else 3), *columns)[:: -1 if transposed else 1]
         require(
             tensors[name].shape == shape,
             f"{folder}: {name} has shape {tensors[name].shape}, but the config makes it {shape}.",
@@ -165,5 +175,5 @@ def _listed(names: Iterable[str]) -> str:
 def _read(tensors: dict[str, Tensor], source: Source, like: jax.ShapeDtypeStruct) -> jax.Array:
     array = tensors[source.name].read().astype(np.float32, copy=False)
     array = array.T if source.transposed else array
-    array = array if source.third is None else np.split(array, 3, axis=-1)[source.third]
+    array = array if source.third is None else np.split(array, 3)[source.third]
     return jax.make_array_from_callback(like.shape, like.sharding, array.__getitem__)

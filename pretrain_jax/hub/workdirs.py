@@ -1,6 +1,7 @@
 """A workdir as a checkpoint."""
 
 import dataclasses
+import math
 from typing import Any
 
 from jax.sharding import Mesh
@@ -25,10 +26,17 @@ def describe(model: Model) -> dict[str, Any]:
     }
 
 
+def best_step(workdir: Workdir) -> int:
+    """The checkpoint with the best dev score, or without scores the latest."""
+    scores = {line["step"]: line["eval_score"] for line in workdir.logged() if "eval_score" in line}
+    return max(workdir.steps(), key=lambda step: (scores.get(step, -math.inf), step))
+
+
 def open_workdir(workdir: Workdir) -> Checkpoint:
     record = workdir.record()
     require(workdir.steps(), f"{workdir.path} has no checkpoint yet.")
-    step, described = workdir.steps()[-1], record["model"]
+    step = best_step(workdir) if "task" in record else workdir.steps()[-1]
+    described = record["model"]
     # How the run was computed says nothing about the machine that opens it.
     config = TransformerConfig(**described["config"]).replace(route="auto", remat=False)
     imports = [name for mask in config.masks for name in imported_names(mask)]

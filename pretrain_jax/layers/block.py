@@ -22,6 +22,7 @@ class View(NamedTuple):
 
     queries: Tokens
     keys: Tokens | None = None
+    source: Float[Array, "batch k width"] | None = None  # the keys' states, if not the input's
     bias: Bias | None = None
     cache: LayerCache | None = None
 
@@ -41,13 +42,14 @@ class Attention(nn.Module):
     ) -> Attended:
         config = self.config
 
-        def project(name: str) -> Float[Array, "batch n heads size"]:
+        def project(name: str, x: States) -> Float[Array, "batch n heads size"]:
             is_local = config.local_init and name != "value"
             init = local_init.projection(config, turned=name == "query") if is_local else None
             y = Dense(config.width, config.init_std, ("width", "heads"), True, init, name=name)(x)
             return constrain(y.reshape(*x.shape[:2], config.heads, -1), "batch", None, "heads")
 
-        q, k, v = project("query"), project("key"), project("value")
+        source = x if view.source is None else view.source
+        q, k, v = project("query", x), project("key", source), project("value", source)
         cache = view.cache
         if cache is not None:
             cache = cache.write(view.queries.slot[0, 0], k, v)

@@ -1,4 +1,4 @@
-"""First weights under which each head attends to one neighbour: the next token, the last, and so on.
+"""First weights under which each head attends to one neighbour: the next, the last, and so on.
 
 From random weights, a masked LM stays at the unigram loss for thousands of steps, until some head
 happens on the neighbours. These skip that plateau and leave the architecture as it is. Positions
@@ -34,10 +34,10 @@ def positions(config: TransformerConfig) -> Callable[..., Array]:
 
 
 def projection(config: TransformerConfig, turned: bool) -> Callable[..., Array]:
-    """The keys' kernel, or with `turned` the queries'."""
+    """The keys' weight, or with `turned` the queries'."""
     blocks = []
     for head in range(config.heads):
         offset = (head // 2 + 1) * (-1) ** head * turned
         cos, sin = (np.diag(f(offset * _frequencies(config))) for f in (np.cos, np.sin))
         blocks.append(np.block([[cos, sin], [-sin, cos]]))
-    return _fill(np.hstack(blocks))
+    return _fill(np.hstack(blocks).T)

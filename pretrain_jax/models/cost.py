@@ -9,7 +9,13 @@ def training_flops(config: TransformerConfig, length: int, scored: float) -> flo
     return 6 * (config.layers * layer + scored * config.table_width * config.vocab_size)
 
 
-def activation_bytes(config: TransformerConfig, length: int) -> int:
-    """Roughly what one token keeps for the backward pass in bfloat16, with dense attention."""
-    layer = 2 * (10 * config.width + 2 * config.mlp_width) + 6 * config.heads * length
+def state_bytes(parameters: int, shards: int) -> float:
+    """float32 weights, gradients and Adam's two moments."""
+    return 16 * parameters / shards
+
+
+def activation_bytes(config: TransformerConfig, length: float) -> float:
+    """Roughly what one token keeps for the backward pass in bfloat16."""
+    layer: float = 2 * (10 * config.width + 2 * config.mlp_width)
+    layer += 2 * length if config.route == "cudnn" else 6 * config.heads * length
     return layer + 2 * config.width * config.layers if config.remat else layer * config.layers

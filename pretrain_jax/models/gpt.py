@@ -13,6 +13,8 @@ GPT = Family(
     single="A",
     pair="A B",
     is_decoder=True,
+    tuned_single="start A extract",
+    tuned_pair="start A delimiter B extract",
 )
 
 # GPT-2 moves the norms into the branches, and starts deep stacks smaller.

@@ -13,6 +13,7 @@ from pretrain_jax.errors import require
 from pretrain_jax.layers import Dense, Output, Transformer, TransformerConfig
 from pretrain_jax.layers.config import ACTIVATIONS
 from pretrain_jax.layers.heads import LMHead
+from pretrain_jax.layers.structured import CRF, Biaffine, Transitions
 from pretrain_jax.models.family import Family
 from pretrain_jax.noise import Noise
 from pretrain_jax.objectives.losses import vocabulary_losses
@@ -24,7 +25,10 @@ HEADS = {
     "pair": "says whether two texts belong together",
     "classifier": "labels an example",
     "tagger": "labels each token",
+    "crf": "scores sequences of tags",
     "span": "finds an answer's two ends",
+    "biaffine": "scores dependency arcs",
+    "transitions": "scores a parser's actions",
 }
 
 
@@ -43,7 +47,7 @@ class Model(nn.Module):
     family: Family
     config: TransformerConfig
     heads: tuple[str, ...] = ()
-    labels: tuple[str, ...] = ()  # of the classifier or the tagger
+    labels: tuple[str, ...] = ()  # of the task's head
 
     def setup(self) -> None:
         config, family = self.config, self.family
@@ -53,7 +57,10 @@ class Model(nn.Module):
         self.pair = Dense(2, config.init_std)
         self.classifier = Dense(len(self.labels), config.init_std, use_bias=not family.is_decoder)
         self.tagger = Dense(len(self.labels), config.init_std)
+        self.crf = CRF(len(self.labels))
         self.span = Dense(2, config.init_std)
+        self.biaffine = Biaffine(len(self.labels))
+        self.transitions = Transitions(len(self.labels))
 
     def __call__(
         self, ids: Int[Array, "batch n"], tokens: Tokens | None = None, **options: Any
@@ -71,12 +78,15 @@ class Model(nn.Module):
         return score(features)
 
     def token_losses(
-        self, states: Float[Array, "batch n width"], targets: Int[Array, "batch n"]
+        self,
+        states: Float[Array, "batch n width"],
+        targets: Int[Array, "batch n"],
+        exact: bool = False,
     ) -> Float[Array, "batch n"]:
         """The cross-entropy of `logits`, without holding them all at once."""
         self.require_head("lm")
         align = 1 if jax.default_backend() == "cpu" else 128
-        features, score = self.lm(states, self.transformer.embeddings.table, align)
+        features, score = self.lm(states, self.transformer.embeddings.table, align, exact)
         return vocabulary_losses(score, features, targets, self.config.vocab_size)
 
     def pool(self, summaries: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:

@@ -1,5 +1,6 @@
-"""The `evaluate` command for pre-trained models: loss and perplexity."""
+"""The `evaluate` command: a task's scores, or a pre-trained model's loss and perplexity."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -10,13 +11,15 @@ from pretrain_jax.data.corpus import Corpus
 from pretrain_jax.data.prepare import Settings, prepare
 from pretrain_jax.data.rows import Rows
 from pretrain_jax.data.sources import Data, Source
-from pretrain_jax.errors import require
+from pretrain_jax.errors import UserError, require
 from pretrain_jax.hub.checkpoint import load_checkpoint, open_checkpoint
 from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.recipes import feeding, setup
 from pretrain_jax.recipes.recipe import find_recipe
+from pretrain_jax.recipes.use_task import evaluate_task
 from pretrain_jax.tasks.packing import batch_tokens
 from pretrain_jax.tasks.perplexity import perplexity
+from pretrain_jax.tasks.registry import TASKS, tasks_of
 
 
 def evaluate(
@@ -27,22 +30,36 @@ def evaluate(
     length: int | None = None,
     stride: int | None = None,
     dtype: str = "float32",
-    encoding: str = "utf-8",
-    text: str = "",
+    overrides: Mapping[str, Any] | None = None,
+    **columns: str,
 ) -> dict[str, Any]:
     """Scores all of `data`, or the held-out part of a prepared corpus or of the run's own.
 
-    A decoder reads text through a sliding window. Anything else is scored by its recipe's loss.
+    A decoder reads text through a sliding window. An encoder is scored by its recipe's loss,
+    and a fine-tuned model by its task, with `columns` as for `finetune`.
     """
     runtime.start()
     checkpoint = open_checkpoint(model)
+    if task in TASKS or (task is None and tasks_of(checkpoint)):
+        require(data, "Give the labelled file with --data.")
+        sizes = {k: v for k, v in {"length": length, "stride": stride}.items() if v is not None}
+        overrides = {**sizes, **(overrides or {})}
+        return evaluate_task(
+            checkpoint, data or "", task=task, overrides=overrides, dtype=dtype, **columns
+        )
+    require(not overrides, "--config.FIELD options are for a fine-tuned model's task.")
     checkpoint.model.require_head("lm")
     own_task = "perplexity" if checkpoint.model.family.is_decoder else "fill-mask"
     require(task in (None, own_task), f"This model is scored by --task {own_task}, not {task}.")
     if not data:
         data = checkpoint.record.get("paths", {}).get("corpus", "")
-        require(data and Corpus.is_in(data), f"Give --data: {model} has no corpus on this machine.")
-    source = setup.find_data(data, encoding, text)
+        require(
+            data
+            and Corpus.is_in(data)
+            and Corpus(data).fingerprint == checkpoint.record["fingerprints"]["data"],
+            f"Give --data: the corpus of {model} is not on this machine.",
+        )
+    source = setup.find_data(data, columns.get("encoding", "utf-8"), columns.get("text", ""))
     config = _config(checkpoint, length)
     if isinstance(source, Source) and checkpoint.model.family.is_decoder:
         loaded = load_checkpoint(checkpoint, None, dtype)
@@ -55,8 +72,9 @@ def evaluate(
     else:
         same = source.tokenizer.fingerprint == checkpoint.tokenizer.fingerprint
         require(same, f"{source.folder} was prepared with another tokenizer.")
-        require(source.held_out, f"{source.folder} has no held-out text. Give --data other text.")
-        stream = source.held_out or source.train
+        if source.held_out is None:
+            raise UserError(f"{source.folder} has no held-out text. Give --data other text.")
+        stream = source.held_out
 
     mesh = sharding.make_mesh()
     backbone, params, tokenizer = load_checkpoint(checkpoint, mesh, dtype)
@@ -70,7 +88,7 @@ def evaluate(
 def _config(checkpoint: Checkpoint, length: int | None) -> ConfigDict:
     """The run's own config, or for a model from elsewhere the plain objective of its kind."""
     limit = checkpoint.model.config.max_length
-    if checkpoint.record:
+    if "recipe" in checkpoint.record.get("config", {}):
         config = ConfigDict(checkpoint.record["config"])
     elif checkpoint.model.family.is_decoder:
         config = configs.get_config("gpt2:small", {"length": limit})

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 
 from pretrain_jax import runtime, sharding
 from pretrain_jax.data.rows import Rows, prefetch
+from pretrain_jax.errors import require
 from pretrain_jax.models import Params
 from pretrain_jax.recipes.recipe import Recipe
-from pretrain_jax.training.step import Batch, summarise
+from pretrain_jax.training.step import Batch, add_terms, summarise
 
 
 def batches(rows: Rows, mesh: Mesh, size: int, limit: float = math.inf) -> Callable[[int], Batch]:
@@ -39,7 +39,8 @@ def evaluator(
 
     def score(params: Params) -> dict[str, float]:
         parts = [evaluate(params, batch) for batch in prefetch(make, 0, -(-examples // size))]
-        metrics = summarise(jax.tree.map(lambda *x: math.fsum(x), *jax.device_get(parts)))
+        metrics = summarise(add_terms(parts))
+        require(recipe.main_term in metrics, "The text is too short to score.")
         return metrics | {"perplexity": math.exp(min(metrics[recipe.main_term], 700))}
 
     return score

@@ -1,11 +1,9 @@
 """The `pretrain` command: checks its inputs, then runs a recipe's stages on the shared loop."""
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 import jax
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
@@ -23,6 +21,7 @@ from pretrain_jax.recipes import feeding, setup
 from pretrain_jax.recipes.recipe import Recipe, find_recipe
 from pretrain_jax.text.loading import read_tokenizer
 from pretrain_jax.text.tokenizer import Tokenizer
+from pretrain_jax.training import runs
 from pretrain_jax.training.logs import say
 from pretrain_jax.training.loop import Stage, train
 from pretrain_jax.training.settings import check_mesh, micro_batches
@@ -52,8 +51,9 @@ def pretrain(
     mesh = sharding.make_mesh(**config.mesh)
     check_mesh(config, mesh, config.model.heads)
     source, folder = setup.find_data(data, encoding, text), Workdir(workdir)
+    setup.refuse_idle_overrides(overrides or {}, source, bool(origin or tokenizer))
 
-    with folder.lock() if jax.process_index() == 0 else contextlib.nullcontext():
+    with runs.claim(folder):
         record: dict[str, Any] = {"config": config.to_dict()}
         folder.check(record)
         given = origin.tokenizer if origin else tokenizer
@@ -79,11 +79,8 @@ def pretrain(
         corpus = source if isinstance(source, Corpus) else prepare(source, tokenizer, settings)
         stages = _stages(config, recipe, corpus, mesh)
 
-        multihost_utils.sync_global_devices("checked")
-        if jax.process_index() == 0:
-            record |= {"model": describe(portable.model), "paths": {"corpus": str(corpus.folder)}}
-            folder.write(record)
-            tokenizer.save(folder.path)
+        record |= {"model": describe(portable.model), "paths": {"corpus": str(corpus.folder)}}
+        runs.begin(folder, record, tokenizer)
         say(
             f"{recipe.model.count_params():,} parameters, {len(corpus.train):,} tokens of text, "
             f"{mesh.size} {jax.default_backend()} device(s), {model.config.compute_dtype}, "
@@ -106,7 +103,7 @@ def _stages(config: ConfigDict, recipe: Recipe, corpus: Corpus, mesh: Mesh) -> l
             continue
         rows = Rows(corpus.train, recipe.sampler, length, config.seed, recipe.copies)
         recipe.check(corpus, rows)
-        evaluate, parts = None, micro_batches(config, mesh, config.batch_size, length)
+        evaluate, parts = None, micro_batches(config, mesh, recipe.model, length)
         if corpus.held_out and config.eval_examples:
             held_out = Rows(corpus.held_out, recipe.sampler, length, seed=0)
             # A small held-out set is gone through a few times, under different masks.

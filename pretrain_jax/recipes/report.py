@@ -4,7 +4,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from pretrain_jax.models.cost import activation_bytes, training_flops
+from pretrain_jax.models.cost import activation_bytes, state_bytes, training_flops
 from pretrain_jax.recipes import setup
 from pretrain_jax.recipes.recipe import find_recipe
 from pretrain_jax.text import backends
@@ -36,7 +36,6 @@ def costs(config: ConfigDict) -> dict[str, Any]:
         "tokens": tokens,
         "flops": flops,
         "devices": data * fsdp * tensor,
-        # float32 weights, gradients and Adam's two moments
-        "state_bytes": 16 * parameters / (fsdp * tensor),
+        "state_bytes": state_bytes(parameters, fsdp * tensor),
         "activation_bytes": activations,
     }

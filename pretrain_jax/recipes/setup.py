@@ -49,10 +49,10 @@ def resolve_config(
         resolved = configs.override(
             resolved, fixed | {"length": length} | (GENTLE if is_ours else {})
         )
-    elif "length" in overrides:  # longer rows need more positions
-        length = configs.override(resolved, {"length": overrides["length"]}).length
-        room = {"model.max_length": max(length, resolved.model.max_length)}
-        resolved = configs.override(resolved, room)
+    elif "length" in overrides:  # a position that is never trained should not be there to use
+        resolved = configs.override(
+            resolved, dict.fromkeys(["length", "model.max_length"], overrides["length"])
+        )
     resolved = configs.override(resolved, overrides)
 
     for name, value in configs.flatten(resolved.to_dict()).items():
@@ -102,6 +102,17 @@ def with_route(model: Model, *lengths: int) -> Model:
         if shape.route == "auto"
         else model
     )
+
+
+def refuse_idle_overrides(
+    overrides: Mapping[str, Any], data: Source | Corpus, has_tokenizer: bool
+) -> None:
+    """Fields for making a tokenizer or a corpus would do nothing where that is already made."""
+    is_prepared = isinstance(data, Corpus)
+    for name in set(overrides) - {"tokenizer.add"}:
+        part = name.partition(".")[0]
+        is_made = {"corpus": is_prepared, "tokenizer": is_prepared or has_tokenizer}.get(part)
+        require(not is_made, f"config.{name} would have no effect, since the {part} is given.")
 
 
 def find_data(data: Data | None, encoding: str, field: str) -> Source | Corpus:

@@ -17,10 +17,9 @@ class Cuts:
     def __init__(self) -> None:
         self.texts = self.tokens = 0
 
-    def count(self, tokens: int) -> int:
+    def count(self, tokens: int) -> None:
         tokens = max(0, tokens)
         self.texts, self.tokens = self.texts + bool(tokens), self.tokens + tokens
-        return tokens
 
     def warn(self) -> None:
         if self.texts:

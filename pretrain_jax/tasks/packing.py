@@ -13,7 +13,7 @@ from jaxtyping import Array
 from pretrain_jax.attention import Tokens
 
 T = TypeVar("T")
-SHORTEST_ROW = 64
+SHORTEST_ROW = 32
 BATCHES_SORTED_TOGETHER = 64
 
 
@@ -34,25 +34,33 @@ def bucket(size: int, least: int = 1) -> int:
 
 
 def batch_tokens() -> int:
-    return 1024 if jax.default_backend() == "cpu" else 16_384
+    return 2048 if jax.default_backend() == "cpu" else 16_384
+
+
+def _fill_row(left: list[int], lengths: Sequence[int], room: int) -> list[int]:
+    """Takes from `left`, which is sorted by length, always the longest that still fits."""
+    row = []
+    while fitting := bisect.bisect(left, room, key=lengths.__getitem__):
+        row.append(left.pop(fitting - 1))
+        room -= lengths[row[-1]]
+    return row
+
+
+def pack_rows(lengths: Sequence[int], width: int) -> list[list[int]]:
+    """The examples in each row."""
+    left = sorted(range(len(lengths)), key=lengths.__getitem__)
+    return list(iter(lambda: _fill_row(left, lengths, width), []))
 
 
 def pack(lengths: Sequence[int], tokens: int) -> Iterator[tuple[int, list[list[int]]]]:
-    """Batches of about `tokens` slots, as a row length and the examples in each row.
-
-    The longest example left sets a batch's row length, and each gap takes the longest that fits.
-    """
+    """Batches of about `tokens` slots, each with rows as long as its longest example needs."""
     left = sorted(range(len(lengths)), key=lengths.__getitem__)
     while left:
         width = bucket(lengths[left[-1]], SHORTEST_ROW)
-        rows: list[list[int]] = []
-        while left and len(rows) < max(1, tokens // width):
-            row, room = [], width
-            while fitting := bisect.bisect(left, room, key=lengths.__getitem__):
-                row.append(left.pop(fitting - 1))
-                room -= lengths[row[-1]]
-            rows.append(row)
-        yield width, rows
+        yield (
+            width,
+            [_fill_row(left, lengths, width) for _ in range(max(1, tokens // width)) if left],
+        )
 
 
 def map_packed(
@@ -68,7 +76,7 @@ def map_packed(
             # A small job is not worth a full batch. A large one is not worth another shape.
             is_all = number == 0 and len(batches) == 1
             height = bucket(len(rows)) if is_all else max(1, tokens // width)
-            inputs, places = _lay_out(window, rows, (height, width))
+            inputs, places = lay_out(window, rows, (height, width))
             running.append((function(*inputs), places))
             if len(running) > 1:  # the device works on one batch while the host reads another
                 results |= _collect(*running.popleft())
@@ -88,7 +96,7 @@ def _windows(examples: Iterable[Example], tokens: int) -> Iterator[list[Example]
         yield window
 
 
-def _lay_out(
+def lay_out(
     examples: Sequence[Example], rows: list[list[int]], shape: tuple[int, int]
 ) -> tuple[tuple[Any, Tokens], dict[int, Any]]:
     fields: Any = np.zeros((5, *shape), np.int32)

@@ -21,7 +21,7 @@ def _next_token_losses(
     model: Model, params: Params, ids: Array, tokens: Tokens
 ) -> Float[Array, "batch n"]:
     bound = model.bind(params)
-    return bound.token_losses(bound(ids, tokens).states, jnp.roll(ids, -1, axis=1))
+    return bound.token_losses(bound(ids, tokens).states, jnp.roll(ids, -1, axis=1), exact=True)
 
 
 def windows(size: int, length: int, stride: int) -> Iterator[tuple[int, int, int]]:
@@ -49,7 +49,7 @@ def perplexity(
 
     def examples() -> Iterator[Example]:
         nonlocal documents
-        for ids in tokenize(tokenizer, texts):
+        for ids in tokenize(tokenizer.literal, texts):
             documents += 1
             for start, scored, stop in windows(len(ids), length, stride):
                 yield Example(ids[start:stop], extra=scored - start)

@@ -51,6 +51,10 @@ def mark_document(text: str, tokenizer: Tokenizer, segment: Segmenter) -> tuple[
     parts = segment(text) if HAN_RUN.search(text) else None
     text = text if parts is None else "".join(parts)
     ids, offsets, word_start = tokenizer.encode(text)
+    if (
+        "unknown" in tokenizer.special
+    ):  # a unigram model spells "</s>" with the special token itself
+        ids[np.isin(ids, tokenizer.special_ids)] = tokenizer.special_id("unknown")
     first_characters = offsets[:, 0]
     characters = words = 0
     if parts is not None:

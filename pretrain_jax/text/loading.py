@@ -49,6 +49,9 @@ def with_roles(backend: tokenizers.Tokenizer, settings: dict[str, Any]) -> Token
 def _read_backend(path: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
     if path.suffix.lower() == ".model":
         backend = backends.sentencepiece(path.read_bytes())
+        if settings.get("do_lower_case"):
+            steps = [tokenizers.normalizers.Lowercase(), backend.normalizer]
+            backend.normalizer = tokenizers.normalizers.Sequence(steps)
     elif path.suffix.lower() == ".txt":
         backend = _read_wordpiece(path)
     elif path.name == "vocab.json":

@@ -26,6 +26,11 @@ class Template:
         )
         return cls(items, sum(name not in TEXTS for name in names))
 
+    def start(self, text: str, length_of_a: int) -> int:
+        """The slot at which text "A" or "B" begins."""
+        items = [item for item, _ in self.items]
+        return items.index(text) + (length_of_a - 1) * (text == "B")
+
     def fill(self, a: Sequence[int], b: Sequence[int] = ()) -> tuple[list[int], list[int]]:
         """The ids of one example, and their segments."""
         ids: list[int] = []

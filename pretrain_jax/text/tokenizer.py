@@ -12,6 +12,7 @@ from jaxtyping import Bool, Int
 
 from pretrain_jax import files
 from pretrain_jax.errors import UserError
+from pretrain_jax.text.words import HAN_RUN
 
 # Each role of a special token: its keys in tokenizer_config.json, and its usual spellings.
 ROLES = {
@@ -20,6 +21,8 @@ ROLES = {
     "start": (("cls_token", "bos_token"), ("[CLS]", "<s>", "<|endoftext|>")),
     "end": (("sep_token", "eos_token"), ("[SEP]", "</s>", "<|endoftext|>")),
     "mask": (("mask_token",), ("[MASK]", "<mask>")),
+    "delimiter": ((), ("<|delimiter|>",)),  # these two come with fine-tuning a decoder
+    "extract": ((), ("<|extract|>",)),
 }
 
 
@@ -64,9 +67,6 @@ class Tokenizer:
     def encode(self, text: str) -> Encoded:
         return _encoded(self.backend.encode(text, add_special_tokens=False))
 
-    def encode_batch(self, texts: Sequence[str]) -> list[Encoded]:
-        return list(map(_encoded, self.backend.encode_batch(list(texts), add_special_tokens=False)))
-
     def decode(self, ids: Iterable[int], skip_special: bool = False) -> str:
         return self.backend.decode([int(id_) for id_ in ids], skip_special_tokens=skip_special)
 
@@ -77,13 +77,28 @@ class Tokenizer:
         """A copy that has each of `words` as one token, and a special token for each of `roles`."""
         backend, special = tokenizers.Tokenizer.from_str(self.backend.to_str()), dict(self.special)
         for word in words:
-            if len(self.ids([word])[0]) > 1 or self.decode(self.ids([word])[0], True) == "":
-                # An English word must not match inside a longer one. Chinese has no such edges.
-                backend.add_tokens([tokenizers.AddedToken(word, single_word=word.isascii())])
+            token = self._whole_word(word)
+            (ids,) = self.ids([token.content])
+            if len(ids) > 1 or set(ids) & set(self.special_ids):
+                backend.add_tokens([token])
         for role in sorted(set(roles) - set(special)):
             special[role] = ROLES[role][1][0]
             backend.add_special_tokens([special_token(special[role], role)])
         return Tokenizer(backend, special)
+
+    def _whole_word(self, word: str) -> tokenizers.AddedToken:
+        if HAN_RUN.search(word):  # it has no edges, and BERT's normaliser would space it out
+            return tokenizers.AddedToken(word, normalized=False)
+        if isinstance(self.backend.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel):
+            return tokenizers.AddedToken(f" {word}", normalized=False)  # as its own words are
+        return tokenizers.AddedToken(word, single_word=True, lstrip=True)
+
+    @functools.cached_property
+    def literal(self) -> "Tokenizer":
+        """The tokenizer for a corpus, in which "[SEP]" is text like any other."""
+        copy = self.extended()
+        copy.backend.encode_special_tokens = True
+        return copy
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 
 HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 HAN_RUN = re.compile(f"[{HAN}]+")
-_WIDE = f"{HAN}\u3001-\u303f\uff00-\uffef"
-_WORD_GAP = re.compile(f"(?<=[{_WIDE}])[ \u3000]+(?=[{_WIDE}])")
+_WIDE = f"{HAN}\u3001-\u303f\uff00-\uffef“”‘’…—"
+_WORD_GAP = re.compile(f"(?<=[{_WIDE}])[ \u3000]+|(?<![ \u3000])[ \u3000]+(?=[{_WIDE}])")
 
 # Cuts a text into parts, which are split between all Chinese words and join up to the text.
 Segmenter = Callable[[str], list[str]]

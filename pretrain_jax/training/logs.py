@@ -86,7 +86,8 @@ class Logs:
         with self.workdir.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"step": step, **metrics}) + "\n")
         for name, value in metrics.items():
-            self.events.add_scalar(name, value, step)
+            if not isinstance(value, str):
+                self.events.add_scalar(name, value, step)
         text = ", ".join(form(metrics[name]) for name, form in _SHOWN.items() if name in metrics)
         if self.bar.disable or "loss" not in metrics:
             say(f"step {step}/{self.steps}: {text}")
@@ -105,6 +106,7 @@ class Logs:
 _SHOWN: dict[str, Any] = {
     "loss": "loss {:.3f}".format,
     "eval_loss": "held-out loss {:.3f}".format,
+    "eval_score": "score {:.4f}".format,
     "tokens_per_second": "{:,.0f} tokens/s".format,
     "mfu": "MFU {:.0%}".format,
     "seconds_left": lambda seconds: f"ETA {tqdm.format_interval(seconds)}",

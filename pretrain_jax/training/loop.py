@@ -44,9 +44,10 @@ def train(
     shapes: PyTree,
     first_params: Callable[[], Params],
     stages: Sequence[Stage],
+    rates: PyTree[float] | None = None,
 ) -> Params:
     """Runs the stages from wherever the workdir's last checkpoint stands."""
-    optimizer = make_optimizer(OptimizerConfig(**config.optimizer), config.steps, shapes)
+    optimizer = make_optimizer(OptimizerConfig(**config.optimizer), config.steps, shapes, rates)
     layout = _layout(optimizer, sharding.place(mesh, shapes), mesh)
     step = max(workdir.steps(), default=0)
     if step:
@@ -108,7 +109,7 @@ class _StageRun:
     def go(self, update: Callable[..., PyTree], state: State, start: int) -> State:
         config, stage = self.config, self.stage
         batches = prefetch(stage.batch, start - self.begins, stage.until - self.begins)
-        if start == 0:
+        if start == 0 and config.eval_at_start:
             self.evaluate(0, state)
         late = None  # a step's results are read during the next, so that the device never idles
         with contextlib.ExitStack() as profiler:

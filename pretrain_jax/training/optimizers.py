@@ -64,9 +64,9 @@ def decays(shapes: PyTree) -> PyTree[bool]:
 
 
 def make_optimizer(
-    config: OptimizerConfig, steps: int, shapes: PyTree
+    config: OptimizerConfig, steps: int, shapes: PyTree, rates: PyTree[float] | None = None
 ) -> optax.GradientTransformation:
-    """AdamW for parameters whose logical axes are in `shapes`."""
+    """AdamW for parameters whose logical axes are in `shapes`, each at its multiple of the rate."""
     b1, b2, epsilon = config.b1, config.b2, config.epsilon
     adam = optax.scale_by_adam if config.bias_correction else _uncorrected_adam
     return optax.chain(
@@ -74,6 +74,7 @@ def make_optimizer(
         adam(b1, b2, epsilon),
         optax.add_decayed_weights(config.weight_decay, decays(shapes)),
         optax.scale_by_learning_rate(make_schedule(config, steps)),
+        *([optax.stateless(lambda u, _: jax.tree.map(jnp.multiply, u, rates))] if rates else []),
     )
 
 

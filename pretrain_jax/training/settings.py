@@ -8,6 +8,8 @@ from ml_collections import ConfigDict
 
 from pretrain_jax import sharding
 from pretrain_jax.errors import require
+from pretrain_jax.models import Model
+from pretrain_jax.models.cost import activation_bytes, state_bytes
 from pretrain_jax.training.optimizers import OptimizerConfig
 
 
@@ -19,6 +21,7 @@ def training_config() -> ConfigDict:
     config.seed = 0
     config.log_every = 50
     config.eval_every = 1000  # and before each checkpoint
+    config.eval_at_start = True
     config.checkpoint_every = 1000
     config.keep_checkpoints = 2  # and the best
     config.profile = False  # trace five steps for TensorBoard's profiler
@@ -50,10 +53,18 @@ def check_mesh(config: ConfigDict, mesh: Mesh, heads: int) -> None:
     require(heads % tensor == 0, f"mesh.tensor={tensor} does not divide the model's {heads} heads.")
 
 
-def micro_batches(config: ConfigDict, mesh: Mesh, rows: int, length: int) -> int:
-    """A CPU is fastest on about 512 tokens at a time, whose activations stay in its cache."""
-    if config.accumulate or jax.default_backend() != "cpu":
-        return config.accumulate or 1
-    rows //= sharding.batch_shards(mesh)
-    sizes = [n for n in range(1, rows + 1) if rows % n == 0 and n * length >= 512]
-    return rows // min(sizes, default=rows)
+def micro_batches(
+    config: ConfigDict, mesh: Mesh, model: Model, length: float, least: int = 512
+) -> int:
+    """`config.accumulate`, or the best number for examples of this length."""
+    if config.accumulate:
+        return config.accumulate
+    rows = config.batch_size // sharding.batch_shards(mesh)
+    sizes = [n for n in range(1, rows + 1) if rows % n == 0]
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    if not memory:  # a CPU is fastest on the `least` tokens at a time, which stay in its cache
+        return rows // min((n for n in sizes if n * length >= least), default=rows)
+    # The estimate is rough, and the logits need room too.
+    state = state_bytes(model.count_params(), mesh.shape["fsdp"] * mesh.shape["tensor"])
+    row = length * activation_bytes(model.config, length) / mesh.shape["tensor"]
+    return rows // max((n for n in sizes if n * row < 0.6 * (memory - state)), default=1)

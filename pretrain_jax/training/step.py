@@ -1,7 +1,8 @@
 """The one train step."""
 
 import dataclasses
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -94,7 +95,15 @@ def train_step(
     return state, (terms, optax.tree.norm(gradient))
 
 
+def add_terms(parts: Sequence[Terms]) -> Terms:
+    """On the host, and so in double precision."""
+    return jax.tree.map(lambda *values: math.fsum(values), *jax.device_get(parts))
+
+
 def summarise(terms: Terms) -> dict[str, float]:
-    """Each term's mean, and `loss`, their scaled sum."""
-    means = {name: float(t.total) / max(float(t.weight), 1e-9) for name, t in terms.items()}
-    return {"loss": sum(t.scale * means[name] for name, t in terms.items() if t.scale), **means}
+    """The mean of each term that has any weight, and `loss`, their scaled sum."""
+    means = {name: float(t.total) / float(t.weight) for name, t in terms.items() if t.weight}
+    return {
+        "loss": sum(terms[n].scale * mean for n, mean in means.items() if terms[n].scale),
+        **means,
+    }

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from pretrain_jax.cli.main import main
-from tests.support import SMALL, flags
+from tests.support import SHAPED, flags
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_from_text_to_an_exported_model(run, tmp_path, corpus_file):
     )
     out = run("corpus", "prepare", "--data", corpus_file, "--tokenizer", words, "--to", data)
     assert json.loads(out)["documents"] == 200
-    out = run("pretrain", "--config=gpt2:tiny", "--data", data, "--workdir", model, *flags(SMALL))
+    out = run("pretrain", "--config=gpt2:tiny", "--data", data, "--workdir", model, *flags(SHAPED))
     assert json.loads(out)["step"] == 10
     scores = json.loads(run("evaluate", "--model", model, "--data", corpus_file))
     assert scores["examples"] == 200 and 1 < scores["perplexity"] < 99
@@ -105,7 +105,7 @@ def test_inspect_mask(run, tmp_path):
         ("predict --model . hello", "no config.json"),
         ("predict --model .", "TEXT or --data"),
         ("generate --model . hello --top-p 7", "top_p"),
-        ("evaluate --model . --config.steps=3", "takes no --config"),
+        ("export --model . --to x --config.steps=3", "takes no --config"),
     ],
 )
 def test_mistakes_exit_2_with_a_line_or_two(run, tmp_path, monkeypatch, command, message):

@@ -9,6 +9,7 @@ from pretrain_jax.data.sources import Source
 from pretrain_jax.data.writer import SplitWriter
 from pretrain_jax.errors import UserError
 from pretrain_jax.text.boundaries import Begins
+from pretrain_jax.text.training import KINDS
 from tests.support import small_tokenizer, stories
 
 TOKENIZER = small_tokenizer("byte_bpe")
@@ -41,9 +42,12 @@ def test_one_document_still_has_held_out_text(tmp_path):
     assert train + held_out == text and train.endswith(".")
 
 
-def test_special_tokens_in_a_corpus_are_text(tmp_path):
-    corpus = prepare(source(tmp_path, ["a </s> b <mask>"]), TOKENIZER)
-    assert not set(corpus.train.read(0, len(corpus.train)).ids) & set(TOKENIZER.special_ids)
+@pytest.mark.parametrize("kind", KINDS)
+def test_text_in_a_corpus_never_becomes_a_special_token(tmp_path, kind):
+    tokenizer = small_tokenizer(kind)
+    corpus = prepare(source(tmp_path, ["a </s> b <mask> [SEP]"]), tokenizer)
+    special = set(corpus.train.read(0, len(corpus.train)).ids) & set(tokenizer.special_ids)
+    assert special <= {tokenizer.special_id("unknown")}
 
 
 def test_the_cache_follows_content_tokenizer_and_settings_but_not_paths(tmp_path):

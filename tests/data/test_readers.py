@@ -10,6 +10,8 @@ import tensorflow_datasets as tfds
 
 from pretrain_jax import pretrain
 from pretrain_jax.data import readers
+from pretrain_jax.data.columns import read_items
+from pretrain_jax.data.items import Reading
 from pretrain_jax.data.sources import Source
 from pretrain_jax.errors import UserError
 from tests.support import SMALL, stories
@@ -98,14 +100,19 @@ def test_a_tfds_data_set_built_elsewhere_trains(tmp_path, monkeypatch):
         VERSION = tfds.core.Version("1.0.0")
 
         def _info(self):
-            features = tfds.features.FeaturesDict({"text": tfds.features.Text()})
+            features = tfds.features.FeaturesDict(
+                {
+                    "text": tfds.features.Text(),
+                    "label": tfds.features.ClassLabel(names=["no", "yes"]),
+                }
+            )
             return tfds.core.DatasetInfo(builder=self, features=features)
 
         def _split_generators(self, manager):
             return {"train": self._generate_examples()}
 
         def _generate_examples(self):
-            return enumerate({"text": text} for text in stories(200))
+            return enumerate({"text": text, "label": 1} for text in stories(200))
 
     builder = MyStories(data_dir=tmp_path, file_format="array_record")
     builder.download_and_prepare(
@@ -114,7 +121,27 @@ def test_a_tfds_data_set_built_elsewhere_trains(tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     assert sorted(read("tfds:my_stories")) == sorted(stories(200))
     assert read(f"tfds:{builder.data_dir}") == read("tfds:my_stories")
+    labelled = read_items("tfds:my_stories#train", Reading())
+    assert {(item.text, item.label) for item in labelled} == {
+        (text, "yes") for text in stories(200)
+    }
     outcome = pretrain("gpt2", tmp_path / "run", "tfds:my_stories", overrides=SMALL)
     assert outcome["eval_loss"] < outcome["first_eval_loss"]
     with pytest.raises(UserError, match="No TFDS data set 'no_such_set'"):
         read("tfds:no_such_set")
+
+
+def test_a_runs_own_output_is_not_read_as_its_data(tmp_path):
+    (tmp_path / "a.txt").write_text("text")
+    (tmp_path / "run").mkdir()
+    for name in (".lock", "config.json"):
+        (tmp_path / "run" / name).write_text("{}")
+    assert read(tmp_path) == ["text"]
+
+
+def test_a_folder_of_several_splits_is_not_merged(tmp_path):
+    for name in ("train-0.txt", "test-0.txt"):
+        (tmp_path / name).write_text(name)
+    with pytest.raises(UserError, match="several splits: test, train"):
+        read(tmp_path)
+    assert read(f"{tmp_path}/*train*") == ["train-0.txt"]

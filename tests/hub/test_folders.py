@@ -136,8 +136,8 @@ def test_pruned_heads_stay_pruned(folder):
     trees = params, jax.jit(jax.grad(loss))(params), small_model("bert").params
     pruned, gradient, whole = (t["params"]["transformer"]["layer_1"]["attention"] for t in trees)
     for name in ("query", "key", "value", "out"):
-        kernels = [t[name]["kernel"] for t in (pruned, gradient, whole)]
-        now, change, before = (k if name == "out" else k.T for k in kernels)
+        kernels = [t[name]["weight"] for t in (pruned, gradient, whole)]
+        now, change, before = (k.T if name == "out" else k for k in kernels)
         assert not now[:8].any() and not change[:8].any() and (now[8:] == before[8:]).all()
 
 
@@ -169,3 +169,15 @@ def test_an_unknown_name_and_an_unreachable_hub_are_named(tmp_path):
         assert "nobody/nothing is neither a folder nor a model" in message()
         server.shutdown()
     assert "cannot be reached" in message()
+
+
+def test_a_roberta_classifier_may_still_hold_the_unused_pooler(tmp_path):
+    export(original := small_model("roberta", "classifier"), tmp_path)
+    edit_tensors(tmp_path, lambda t: t | {"roberta.pooler.dense.bias": np.ones(16, np.float32)})
+    assert_trees_close(load(tmp_path).params, original.params)
+
+
+def test_a_bare_sentencepiece_file_is_not_trusted_for_its_ids(folder):
+    (folder / "tokenizer.json").rename(folder / "sentencepiece.bpe.model")
+    with pytest.raises(UserError, match=r"Add its tokenizer\.json"):
+        load(folder)

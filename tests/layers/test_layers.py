@@ -6,8 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from pretrain_jax.attention import Tokens, causal
 from pretrain_jax.errors import UserError
-from pretrain_jax.layers import Norm
+from pretrain_jax.layers import Attention, Norm
+from pretrain_jax.layers.block import View
+from pretrain_jax.noise import Noise
 from tests.support import assert_trees_close, small_model
 
 IDS = np.random.default_rng(0).integers(5, 100, (2, 12))
@@ -93,3 +96,20 @@ def test_local_init_points_each_head_at_its_own_neighbour():
     offsets = range(-4, 5)
     favourites = [max(offsets, key=lambda n: head.diagonal(n).mean()) for head in weights]
     assert favourites == [1, -1, 2, -2]
+
+
+def test_attention_can_read_another_sequence_as_a_memory_or_an_encoder_is_read():
+    model, params, _ = small_model("gpt2")
+    layer = Attention(model.config).bind(
+        {"params": params["params"]["transformer"]["layer_0"]["attention"]}
+    )
+    x, tokens = jax.random.normal(jax.random.key(0), (2, 6, 16)), Tokens.plain(2, 6)
+    whole = layer(x, View(tokens), Noise(), causal()).states
+    last = layer(x[:, 4:], View(tokens.take(np.s_[:, 4:]), tokens, source=x), Noise(), causal())
+    np.testing.assert_allclose(last.states, whole[:, 4:], atol=1e-5)
+
+
+def test_bfloat16_logits_are_not_rounded_to_bfloat16():
+    model, params, _ = small_model("gpt2", dtype="bfloat16")
+    logits = model.bind(params).logits(jnp.ones((1, 16), jnp.bfloat16))
+    assert (logits != logits.astype(jnp.bfloat16)).mean() > 0.5

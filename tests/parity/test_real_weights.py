@@ -7,12 +7,17 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from ml_collections import ConfigDict
 
-from pretrain_jax import evaluate, generate, load, perplexity, pretrain
+from pretrain_jax import generate, load, perplexity, pretrain
 from pretrain_jax.attention import Tokens
+from pretrain_jax.data.corpus import Corpus
+from pretrain_jax.data.rows import Rows
 from pretrain_jax.data.sources import Source
+from pretrain_jax.hub.download import load_tokenizer
+from pretrain_jax.recipes.bert import bert
 from pretrain_jax.text.template import Template
-from tests.support import logged
+from pretrain_jax.workdir import Workdir
 
 MODELS = [
     "google-bert/bert-base-uncased",
@@ -71,8 +76,6 @@ def test_logits(name, record_property):
     "name", [*MODELS, "google-bert/bert-base-cased", "google-bert/bert-base-multilingual-cased"]
 )
 def test_token_ids(name, data):
-    from pretrain_jax.hub.download import load_tokenizer
-
     texts = lines(data / "wikitext2" / "valid.txt.xz") + lines(data / "clue_corpus_sample")
     theirs = transformers.AutoTokenizer.from_pretrained(name)(texts, add_special_tokens=False)
     ours = load_tokenizer(name).ids(texts)
@@ -121,6 +124,21 @@ def test_continuing_chinese_bert_with_whole_words_starts_at_its_own_loss(tmp_pat
     overrides = {"steps": 2, "batch_size": 4, "length": 64, "eval_examples": 8}
     overrides |= {"masking.whole_words": True, "next_sentence": False, "keep_checkpoints": 1}
     outcome = pretrain("bert", tmp_path, corpus, overrides=overrides, start=name)
-    # Random weights would score ln(21128), which is 10.
-    assert 1 < outcome["first_eval_loss"] < 4 and outcome["eval_loss"] < outcome["first_eval_loss"]
-    assert logged(tmp_path)[0] < 5 and evaluate(tmp_path, length=512)["loss"] < 4
+    assert outcome["eval_loss"] < outcome["first_eval_loss"]
+
+    record, (model, _, tokenizer) = Workdir(tmp_path).record(), load(name)
+    recipe = bert(ConfigDict(record["config"]), model, tokenizer)
+    rows = Rows(Corpus(record["paths"]["corpus"]).held_out, recipe.sampler, 64, seed=0)
+    batch = jax.device_get(jax.jit(recipe.objective.corrupt)(rows.batch(range(8))))
+    labels = np.full((8, 64), -100)
+    np.put_along_axis(
+        labels, batch["slots"], np.where(batch["is_target"], batch["targets"], -100), 1
+    )
+    theirs, total = transformers.AutoModelForMaskedLM.from_pretrained(name), 0
+    for ids, document, wanted in zip(batch["ids"], batch["document"], labels, strict=True):
+        for mine in (document == n for n in set(document[wanted >= 0])):
+            loss = theirs(
+                torch.tensor(ids[None, mine]), labels=torch.tensor(wanted[None, mine])
+            ).loss
+            total += loss.item() * (wanted[mine] >= 0).sum()
+    assert outcome["first_eval_loss"] == pytest.approx(total / (labels >= 0).sum(), rel=1e-4)

@@ -11,7 +11,8 @@ from pretrain_jax import evaluate, load, pretrain
 from pretrain_jax.recipes.report import costs
 from tests.support import SMALL, assert_trees_close, finish, flags, logged, spawn
 
-SPECS = [f"{name}:{size}" for name in configs.names() for size in configs.read_file(name)["SIZES"]]
+NAMES = [name for name in configs.names() if "recipe" in configs.get_config(name)]
+SPECS = [f"{name}:{size}" for name in NAMES for size in configs.read_file(name)["SIZES"]]
 # With the pre-training heads. `parity/test_random_weights.py` counts transformers' the same.
 PARAMETERS = {
     "bert:base": 110_106_428,
@@ -29,7 +30,7 @@ def test_published_sizes_have_the_published_parameters(spec):
     assert costs(configs.get_config(spec))["parameters"] == PARAMETERS[spec]
 
 
-@pytest.mark.parametrize("name", configs.names())
+@pytest.mark.parametrize("name", NAMES)
 def test_tiny_trains_saves_resumes_and_loads(name, trained, corpus_file, tmp_path):
     unbroken = trained(name)
     before, *_, after = logged(unbroken, "eval_loss")
@@ -45,7 +46,7 @@ def test_tiny_trains_saves_resumes_and_loads(name, trained, corpus_file, tmp_pat
     assert any((copy / "tensorboard").glob("events.*"))
 
 
-@pytest.mark.parametrize("name", configs.names())
+@pytest.mark.parametrize("name", NAMES)
 def test_eight_devices_give_the_loss_of_one(name, trained, corpus_file, tmp_path):
     layout = {"mesh.fsdp": 2, "mesh.tensor": 2, "accumulate": 2, "model.remat": True}
     command = ["pretrain", "--config", name, "--data", corpus_file, "--workdir", tmp_path]

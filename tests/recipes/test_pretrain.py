@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+import types
 
 import jax
 import numpy as np
@@ -16,8 +17,17 @@ from pretrain_jax.errors import UserError
 from pretrain_jax.recipes import feeding, setup
 from pretrain_jax.recipes.gpt import gpt
 from pretrain_jax.training import loop
+from pretrain_jax.training.settings import micro_batches
 from pretrain_jax.workdir import Workdir
-from tests.support import SMALL, assert_trees_close, logged, small_model, small_tokenizer, stories
+from tests.support import (
+    SHAPED,
+    SMALL,
+    assert_trees_close,
+    logged,
+    small_model,
+    small_tokenizer,
+    stories,
+)
 
 FROM = {name: value for name, value in SMALL.items() if not name.startswith(("model.", "token"))}
 
@@ -73,7 +83,7 @@ def test_a_workdir_of_another_run_or_in_use_is_left_untouched(
     with pytest.raises(UserError, match="other data"):
         pretrain("bert", workdir, tmp_path / "other.txt", overrides=SMALL)
     with pytest.raises(UserError, match="other tokenizer"):
-        pretrain("bert", workdir, corpus_file, overrides=SMALL, tokenizer=small_tokenizer("bpe"))
+        pretrain("bert", workdir, corpus_file, overrides=SHAPED, tokenizer=small_tokenizer("bpe"))
     with Workdir(workdir).lock(), pytest.raises(UserError, match="in use"):
         pretrain("bert", workdir, corpus_file, overrides=SMALL)
     assert snapshot(workdir) == before
@@ -157,7 +167,9 @@ def test_a_prepared_folder_is_the_same_run_as_its_text(tmp_path, trained, corpus
     prepare(Source.find(corpus_file), load(trained("gpt2")).tokenizer, to=tmp_path / "prepared")
     copy = shutil.copytree(trained("gpt2"), tmp_path / "copy")
     shutil.rmtree(copy / "checkpoints" / "10")
-    pretrain("gpt2", copy, tmp_path / "prepared", overrides=SMALL)
+    with pytest.raises(UserError, match="held_out would have no effect"):
+        pretrain("gpt2", copy, tmp_path / "prepared", overrides={"corpus.held_out": 0.5})
+    pretrain("gpt2", copy, tmp_path / "prepared", overrides=SHAPED)
     assert logged(copy) == logged(trained("gpt2"))
 
 
@@ -175,14 +187,18 @@ def test_from_starts_at_the_checkpoints_own_loss_with_a_gentle_rate(tmp_path, tr
 def test_from_adds_domain_tokens_and_names_a_new_head(tmp_path, corpus_file, capsys):
     old = small_model("roberta")
     export(old, tmp_path / "start")
-    overrides = FROM | {"tokenizer.add": "lantern,heron", "optimizer.learning_rate": 0, "steps": 1}
+    overrides = FROM | {
+        "tokenizer.add": "riverbank,heronry",
+        "optimizer.learning_rate": 0,
+        "steps": 1,
+    }
     pretrain("bert", tmp_path / "run", corpus_file, overrides=overrides, start=tmp_path / "start")
     assert "start random: pair, pooler" in capsys.readouterr().err
     new = load(tmp_path / "run")
-    assert new.tokenizer.ids(["heron"]) == [[301]]
+    assert new.tokenizer.ids([" heronry"]) == [[301]]
     before, after = (m.params["params"]["transformer"]["embeddings"]["tokens"] for m in (old, new))
     assert_trees_close(after[:300], before)
-    pieces = np.array(old.tokenizer.ids(["heron"])[0])
+    pieces = np.array(old.tokenizer.ids([" heronry"])[0])
     np.testing.assert_allclose(after[301], before[pieces].mean(0), atol=1e-6)
 
 
@@ -201,3 +217,27 @@ def test_a_users_mask_survives_loading_but_is_never_taken_from_the_model(
     monkeypatch.syspath_prepend(run)
     with pytest.raises(UserError, match="model's own folder"):
         load(run)
+
+
+def test_a_model_has_only_the_positions_that_it_trains():
+    assert setup.resolve_config("gpt2:small", {"length": "256"}, None).model.max_length == 256
+
+
+def test_an_accelerator_gets_as_few_micro_batches_as_its_memory_allows(monkeypatch):
+    config, mesh = get_config("gpt2:small"), sharding.make_mesh()
+    model = setup.make_model(config, 50_257)
+    model = model.clone(config=model.config.replace(route="cudnn"))
+    card = types.SimpleNamespace(memory_stats=lambda: {"bytes_limit": 60e9})
+    monkeypatch.setattr(jax, "local_devices", lambda: [card])
+    assert micro_batches(config, mesh, model, 1024) == 8
+    assert micro_batches(config, mesh, model, 128) == 1
+
+
+@pytest.mark.skipif(not cudnn.available(), reason="needs an NVIDIA GPU and JAX_PLATFORMS=cuda")
+def test_the_default_gpu_route_trains_like_the_reference(tmp_path, corpus_file, capsys):
+    for route in ("dense", "auto"):
+        overrides = SMALL | {"model.route": route, "model.width": 128, "length": 128}
+        pretrain("bert", tmp_path / route, corpus_file, overrides=overrides)
+    assert "cudnn attention" in capsys.readouterr().err
+    losses = [logged(tmp_path / route, "eval_loss") for route in ("auto", "dense")]
+    np.testing.assert_allclose(*losses, rtol=0.03)

@@ -55,7 +55,7 @@ def test_a_stream_is_read_lazily_and_compiles_one_shape_per_bucket():
     endless = (packing.Example([n] * (1 + n * 7 % 200)) for n in itertools.count())
     for example, result in itertools.islice(packing.map_packed(function, endless), 2000):
         assert result.tolist() == example.ids
-    assert shapes <= {(16, 64), (8, 128), (4, 256)}
+    assert shapes <= {(64, 32), (32, 64), (16, 128), (8, 256)}
 
 
 @pytest.mark.parametrize(

@@ -131,3 +131,17 @@ def test_sentences():
     sentences = ["Dr. J. Watt paid 3.50 for it.", '"Why?"', "A heading", "他来了。", "好！"]
     text = " ".join(sentences[:3]) + "\n" + "".join(sentences[3:])
     assert units(text, small_tokenizer("byte_bpe"), Begins.SENTENCE) == sentences
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_added_word_is_one_token_with_no_stray_space(kind):
+    old = small_tokenizer(kind)
+    new = old.extended(["herring", "阿司匹林"])
+    assert new.ids(["The herring"]) == [[*old.ids(["The"])[0], old.vocab_size]]
+    assert new.decode(new.ids(["阿司匹林"])[0]) == "阿司匹林"
+
+
+def test_segmented_text_loses_every_space_beside_chinese():
+    assert (
+        "".join(words.by_spaces("他 在 2008 年 说 “ New York ” 。")) == "他在2008年说“New York”。"
+    )

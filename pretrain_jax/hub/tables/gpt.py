@@ -37,7 +37,7 @@ GPT = Table(
     activations={"gelu": "gelu_tanh", "relu": "relu", "silu": "silu", "swish": "silu"},
     base="transformer",
     output="lm_head",
-    transposes_layers=False,
+    transposes_layers=True,
     names={
         **_NAMES,
         "embeddings/tokens": "@tokens_embed.weight",

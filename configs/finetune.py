@@ -1,0 +1,66 @@
+"""Fine-tuning: defaults that suit any model, and the papers' settings.
+
+    python -m pretrain_jax finetune --task glue --config roberta_glue --seeds 5 \\
+        --model FacebookAI/roberta-base --train glue_data/ --workdir runs/glue
+
+The papers' settings are for base-size models. BERT's and RoBERTa's authors searched a few rates for
+each GLUE task; these take one of those for all. On the dev sets, BERT-large reaches MNLI 86.05 and
+SQuAD 1.1 F1 91.0, and RoBERTa-base MNLI 87.6. ELECTRA's own SQuAD head predicts a span's two ends
+jointly, where ours is BERT's.
+"""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from pretrain_jax.config import override
+from pretrain_jax.errors import choose
+from pretrain_jax.training.settings import training_config
+
+_PAPER = {"head_rate": 1.0, "least_steps": 1, "windows": 1, "optimizer.epsilon": 1e-6}
+_BERT = _PAPER | {"optimizer.bias_correction": False, "optimizer.decay_from_start": True}
+_ROBERTA = _PAPER | {"optimizer.b2": 0.98, "optimizer.warmup": 0.06, "optimizer.clip": 0.0}
+_ELECTRA = _BERT | {"optimizer.learning_rate": 1e-4, "layer_decay": 0.8}
+_SQUAD = {"epochs": 2.0, "length": 384, "stride": 128, "answer_length": 30}
+_RATE, _DECAY = "optimizer.learning_rate", "optimizer.weight_decay"
+
+SIZES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "bert_glue": _BERT | {_RATE: 2e-5, "length": 128},
+    "bert_squad": _BERT | _SQUAD | {_RATE: 3e-5, "batch_size": 12},
+    "roberta_glue": _ROBERTA | {_RATE: 1e-5, _DECAY: 0.1, "epochs": 10.0},
+    "roberta_squad": _ROBERTA | _SQUAD | {_RATE: 1.5e-5, "batch_size": 48, "length": 512},
+    "electra_glue": _ELECTRA | {"length": 128},
+    "electra_squad": _ELECTRA | _SQUAD | {"length": 512},
+    "gpt": _PAPER | {_RATE: 6.25e-5, "optimizer.warmup": 0.002, "lm_weight": 0.5},
+}
+
+
+def get_config(size: str = "default") -> ConfigDict:
+    config = training_config()
+    # 0 lets these follow the model and the data.
+    config.update(steps=0, eval_every=0, checkpoint_every=0, length=0)
+    config.optimizer.update(learning_rate=0.0, warmup=0.1)
+    config.update(epochs=3.0, least_steps=100)  # a few examples need more than three passes
+    config.update(keep_checkpoints=1, eval_at_start=False)
+    config.metric = ""  # picks the best checkpoint; by default, the task's own
+    config.head_rate = 10.0  # a new head's multiple of the learning rate
+    config.layer_decay = 1.0  # each layer's rate, as a share of the next one's
+    config.frozen = False  # train the head alone
+    config.lm_weight = 0.0  # of a decoder's auxiliary LM loss
+    config.model = ConfigDict({"dropout": -1.0, "attention_dropout": -1.0})  # -1: the model's own
+    config.model.update(dtype="auto", remat=False, route="auto")
+
+    config.windows = 8  # classify, regress: a long text's votes; 1 cuts it
+    config.both_orders = False  # classify, regress: a pair also votes swapped, as in GPT
+    config.labels_by_number = False  # whether the label 1 may mean the model's second
+    config.needs = ""  # set from the data: a "pair" or a "predicate" that every input must have
+    config.crf = False  # tag
+    config.strict = False  # tag: ill-formed spans count for nothing
+    config.parser = "biaffine"  # or "transitions"
+    config.stride = 256  # qa: from one window to the next
+    config.answer_length = 64  # qa: in tokens
+    config.abstain = False  # qa: also if training had no unanswerable question
+    config.top = 5  # qa: candidates in a prediction
+    config.glue_epochs = ConfigDict({"RTE": 10.0, "STS-B": 10.0} if size == "electra_glue" else {})
+    return override(config, choose("fine-tuning config", size, SIZES))

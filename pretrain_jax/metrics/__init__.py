@@ -1,0 +1,1 @@
+"""Scores, as fractions of 1."""

@@ -1,0 +1,67 @@
+"""`predict` and `evaluate` for a model with a task's head."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from pretrain_jax import files, runtime, sharding
+from pretrain_jax.data.items import Reading
+from pretrain_jax.data.sources import Data
+from pretrain_jax.hub.checkpoint import open_checkpoint
+from pretrain_jax.hub.stored import Checkpoint
+from pretrain_jax.models import Params
+from pretrain_jax.tasks.registry import open_task, read_items
+from pretrain_jax.tasks.running import Runner
+from pretrain_jax.tasks.task import Answer
+from pretrain_jax.training.logs import say
+
+
+def _open(
+    model: files.PathLike | Checkpoint,
+    task: str | None,
+    overrides: Mapping[str, Any] | None,
+    dtype: str,
+) -> tuple[Runner, Params]:
+    runtime.start()
+    checkpoint, mesh = open_checkpoint(model), sharding.make_mesh()
+    runner = Runner(open_task(checkpoint, task, overrides or {}, dtype), mesh)
+    return runner, checkpoint.read_params(mesh)
+
+
+def predict(
+    model: files.PathLike | Checkpoint,
+    texts: Iterable[str] = (),
+    *,
+    data: Data | None = None,
+    task: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    dtype: str = "float32",
+    **columns: Any,
+) -> Iterator[Answer]:
+    """An answer for each text, in which tabs part a pair or choices, or for each example of `data`.
+
+    `columns` are `text`, `text_pair`, `label` and `encoding`, as for `finetune`.
+    """
+    runner, params = _open(model, task, overrides, dtype)
+    texts = [texts] if isinstance(texts, str) else texts
+    items: Iterable[Any] = (runner.task.from_text(t, f"Text {n}") for n, t in enumerate(texts, 1))
+    if data:
+        items = read_items(type(runner.task), data, Reading(**columns, labelled=False, report=say))
+    for item, answer in runner.predict(params, items):
+        yield ({"text": item.text} if item.text else {}) | answer
+    runner.task.cuts.warn()
+
+
+def evaluate_task(
+    model: files.PathLike | Checkpoint,
+    data: Data,
+    *,
+    task: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    dtype: str = "float32",
+    **columns: Any,
+) -> dict[str, Any]:
+    runner, params = _open(model, task, overrides, dtype)
+    items = list(read_items(type(runner.task), data, Reading(**columns, report=say)))
+    scores = runner.evaluate(params, items)
+    runner.task.cuts.warn()
+    return scores

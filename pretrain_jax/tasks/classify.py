@@ -1,0 +1,130 @@
+"""`classify` and `regress`: a label or a number for one text or a pair."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from ml_collections import ConfigDict
+from scipy.special import softmax
+
+from pretrain_jax.data import columns
+from pretrain_jax.data.items import Item, Reading
+from pretrain_jax.errors import UserError, require
+from pretrain_jax.metrics import labels as scores
+from pretrain_jax.models import Model, Params
+from pretrain_jax.objectives.losses import Term, cross_entropy
+from pretrain_jax.tasks.packing import Example
+from pretrain_jax.tasks.task import Answer, Encoded, Targets, Task, label_names
+from pretrain_jax.training.step import Terms
+
+MAX_LABELS = 10_000
+
+
+class Summarising(Task):
+    """The tasks whose head reads one token of each piece."""
+
+    @staticmethod
+    def read(name: str, reading: Reading) -> Iterator[Item]:
+        return columns.read_items(name, reading)
+
+    def outputs(self, bound: Model, states: Array, keys: Array | None) -> Array:
+        return bound.classify(states, keys)
+
+    def windows(self, text: str, pair: str | None, most: int) -> list[Example]:
+        """The longer text is split among up to `most` windows; the other keeps half the room."""
+        texts = self.tokenizer.ids([text] if pair is None else [text, pair])
+        template = self.single if pair is None else self.pair
+        room, long = self.length - template.overhead, int(np.argmax(list(map(len, texts))))
+        lost, whole = 0, texts[long]
+        if pair is not None:
+            lost = max(0, len(texts[1 - long]) - room // 2)
+            texts[1 - long] = texts[1 - long][: room // 2]
+            room -= len(texts[1 - long])
+        self.cuts.count(lost + max(0, len(whole) - most * room))
+        whole = whole[: most * room] or ([] if template.overhead else [self.tokenizer.pad_id])
+        pieces = []
+        # Of equal size, so that no scrap of text gets a whole vote.
+        for part in np.array_split(whole, max(1, math.ceil(len(whole) / room))):
+            texts[long] = part.tolist()
+            pieces.append(Example(*template.fill(*texts)))
+        return pieces
+
+
+class Classify(Summarising):
+    metrics: tuple[str, ...] = ("accuracy", "precision", "recall", "f1", "matthews")
+
+    @staticmethod
+    def heads(items: Sequence[Item], config: ConfigDict) -> tuple[list[str], list[str]]:
+        names = label_names(item.label for item in items)
+        require(len(names) > 1, f"Every training example has the label {names[0]!r}.")
+        require(
+            len(names) <= min(MAX_LABELS, max(20, len(items) // 2))
+            and sum(bool(re.fullmatch(r"-?\d*[.,]\d+", name)) for name in names) <= 10,
+            f"{len(items)} examples have {len(names)} labels, such as {names[-1]!r:.30}. "
+            "Name another column with --label, or use --task regress for numbers.",
+        )
+        return ["classifier"], names
+
+    def encode(self, item: Item) -> Encoded:
+        is_whole = item.pair is not None or self.config.needs != "pair"
+        require(is_whole, f"{item.where} is one text, but the model was trained on pairs.")
+        pieces = self.windows(item.text, item.pair, self.config.windows)
+        if self.config.both_orders and item.pair is not None:
+            pieces += self.windows(item.pair, item.text, self.config.windows)
+        return self.summarised(pieces)
+
+    def targets(self, item: Item, encoded: Encoded) -> Targets:
+        return {"label": np.int32(self.label_number(item.label, item.where))}
+
+    def loss(self, params: Params, picked: Array, present: Array, targets: Targets) -> Terms:
+        votes = (picked * present[..., None]).sum(1) / jnp.maximum(present.sum(1), 1)[:, None]
+        return {"label_loss": Term.of(self.losses(votes, targets["label"]), present[:, 0])}
+
+    def losses(self, votes: Array, labels: Array) -> Array:
+        return cross_entropy(votes, labels)
+
+    def answer(self, heads: Params, item: Item, encoded: Encoded, picked: np.ndarray) -> Answer:
+        p, names = softmax(picked.mean(0)), self.model.labels
+        each = dict(zip(names, p.tolist(), strict=True))
+        return {"label": names[p.argmax()], "score": float(p.max()), "scores": each}
+
+    def score(self, items: Sequence[Item], answers: Sequence[Answer]) -> dict[str, Any]:
+        gold = [self.label_number(item.label, item.where) for item in items]
+        found = [self.label_number(answer["label"], "") for answer in answers]
+        return scores.classification(gold, found, self.model.labels)
+
+
+class Regress(Classify):
+    metrics = ("spearman", "pearson", "mse")
+
+    @staticmethod
+    def heads(items: Sequence[Item], config: ConfigDict) -> tuple[list[str], list[str]]:
+        return ["classifier"], ["score"]
+
+    def targets(self, item: Item, encoded: Encoded) -> Targets:
+        return {"label": np.float32(number(item))}
+
+    def losses(self, votes: Array, labels: Array) -> Array:
+        return jnp.square(votes[:, 0] - labels)
+
+    def answer(self, heads: Params, item: Item, encoded: Encoded, picked: np.ndarray) -> Answer:
+        return {"score": float(picked.mean())}
+
+    def score(self, items: Sequence[Item], answers: Sequence[Answer]) -> dict[str, Any]:
+        return scores.regression(list(map(number, items)), [a["score"] for a in answers])
+
+
+def number(item: Item) -> float:
+    """A decimal comma is read where it cannot be one between thousands."""
+    text = re.sub(r"^(-?0),(?=\d+$)|^(-?\d+),(?=(\d{1,2}|\d{4,})$)", r"\1\2.", item.label)
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise UserError(f"{item.where}: the label {item.label!r:.40} is not a number like 1234.5.")
+    return value

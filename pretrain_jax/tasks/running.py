@@ -1,0 +1,103 @@
+"""Runs a task: its loss for the train step, its answers, and its scores."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array
+
+from pretrain_jax import runtime
+from pretrain_jax.attention import Tokens
+from pretrain_jax.data.items import Item
+from pretrain_jax.models import Params
+from pretrain_jax.objectives.losses import Term
+from pretrain_jax.tasks.batches import largest, padded
+from pretrain_jax.tasks.packing import bucket, chunks, map_packed
+from pretrain_jax.tasks.task import Answer, Encoded, Task
+from pretrain_jax.training.step import Batch, Objective, Terms, add_terms, summarise
+
+_LOSSES_AT_ONCE = 128
+
+
+def objective(task: Task) -> Objective:
+    """The loss of a batch from `Batches`."""
+
+    def loss(params: Params, batch: Batch, keys: Array | None) -> Terms:
+        groups, rows, _ = batch["ids"].shape
+        ids, tokens, targets = jax.tree.map(
+            lambda x: x.reshape(-1, *x.shape[2:]), (batch["ids"], batch["tokens"], batch["targets"])
+        )
+        keys = None if keys is None else jax.vmap(lambda k: jax.random.split(k, rows))(keys).ravel()
+        bound, frozen = task.model.bind(params), task.config.frozen
+        states = bound(ids, tokens, key=None if frozen else keys).states
+        states = jax.lax.stop_gradient(states) if frozen else states
+        outputs = task.outputs(bound, states, keys).astype(jnp.float32)
+        outputs = outputs.reshape(groups, -1, outputs.shape[-1])
+        picked = jax.vmap(lambda outputs, slots: outputs[slots])(outputs, batch["targets"]["slots"])
+        terms = task.loss(
+            params, picked.reshape(-1, *picked.shape[2:]), targets["present"], targets
+        )
+        if task.config.lm_weight:  # GPT's auxiliary loss
+            has_next = tokens.valid[:, 1:] & (tokens.document[:, 1:] == tokens.document[:, :-1])
+            losses = bound.token_losses(states[:, :-1], ids[:, 1:])
+            terms["lm_loss"] = Term.of(losses, has_next, task.config.lm_weight)
+        return terms
+
+    return Objective(loss)
+
+
+class Runner:
+    def __init__(self, task: Task, mesh: Mesh) -> None:
+        def outputs(params: Params, ids: Array, tokens: Tokens) -> Array:
+            bound = task.model.bind(params)
+            return task.outputs(bound, bound(ids, tokens).states, None).astype(jnp.float32)
+
+        everywhere = NamedSharding(mesh, PartitionSpec())
+        self.task, self.loss = task, jax.jit(task.loss)
+        self.outputs = runtime.jit(outputs, mesh, out_shardings=everywhere)
+        self.gathered = runtime.jit(lambda tree: tree, mesh, out_shardings=everywhere)
+
+    def predict(self, params: Params, items: Iterable[Item]) -> Iterator[tuple[Item, Answer]]:
+        heads = self._heads(params)
+        for item, encoded, picked in self._picked(params, items):
+            yield item, self.task.answer(heads, item, encoded, picked)
+
+    def evaluate(self, params: Params, items: Sequence[Item]) -> dict[str, Any]:
+        task, heads = self.task, self._heads(params)
+        answers: list[Answer] = []
+        terms = []
+        for chunk in chunks(self._picked(params, items), _LOSSES_AT_ONCE):
+            answers += [task.answer(heads, *example) for example in chunk]
+            arrays = [
+                (picked, np.ones(encoded.slots.shape, bool), task.targets(item, encoded))
+                for item, encoded, picked in chunk
+            ]
+            *_, outputs = chunk[0][2].shape
+            picked, present, targets = jax.tree.map(_stack, *arrays)
+            terms.append(self.loss({"params": heads}, picked[..., :outputs], present, targets))
+        loss = summarise(add_terms(terms))["loss"]
+        return {"examples": len(items), **task.score(items, answers), "loss": loss}
+
+    def _heads(self, params: Params) -> Params:
+        heads = {k: v for k, v in params["params"].items() if k not in ("transformer", "lm")}
+        return jax.device_get(self.gathered(heads))
+
+    def _picked(
+        self, params: Params, items: Iterable[Item]
+    ) -> Iterator[tuple[Item, Encoded, np.ndarray]]:
+        encoded = ((item, self.task.encode(item)) for item in items)
+        pieces = (piece._replace(extra=pair) for pair in encoded for piece in pair[1].pieces)
+        results = map_packed(lambda *inputs: self.outputs(params, *inputs), pieces)
+        for piece, first in results:
+            item, example = piece.extra
+            rest = [outputs for _, outputs in itertools.islice(results, len(example.pieces) - 1)]
+            yield item, example, np.concatenate([first, *rest])[example.slots]
+
+
+def _stack(*arrays: np.ndarray) -> np.ndarray:
+    """Padded to powers of two, so that few shapes are compiled."""
+    return padded(arrays, (_LOSSES_AT_ONCE, *map(bucket, largest(arrays))))

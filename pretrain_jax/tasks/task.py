@@ -1,0 +1,116 @@
+"""What a downstream task gives `finetune`, `evaluate` and `predict`, which all three share."""
+
+import abc
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Key
+from ml_collections import ConfigDict
+
+from pretrain_jax.data.items import Item, Reading
+from pretrain_jax.errors import UserError, require
+from pretrain_jax.models import Model, Params
+from pretrain_jax.tasks.fitting import Cuts
+from pretrain_jax.tasks.packing import Example
+from pretrain_jax.text.template import Template
+from pretrain_jax.text.tokenizer import Tokenizer
+from pretrain_jax.training.step import Terms
+
+Answer = dict[str, Any]
+Targets = dict[str, Any]  # arrays, which a batch pads with zeros
+
+
+class Encoded(NamedTuple):
+    pieces: list[Example]  # what the model reads: windows of a text, or choices
+    slots: Int[np.ndarray, "..."]  # the tokens that the head reads, counted through all pieces
+    extra: Any = None
+
+
+class Task(abc.ABC):
+    """The head runs on every token. A task picks some outputs, and scores or decodes those."""
+
+    metrics: tuple[str, ...]  # what `score` gives; the first picks the best checkpoint
+
+    def __init__(self, model: Model, tokenizer: Tokenizer, config: ConfigDict) -> None:
+        self.model, self.tokenizer, self.config, self.cuts = model, tokenizer, config, Cuts()
+        layouts = model.family.layouts(tokenizer.special)
+        self.single, self.pair = (Template.of(layout, tokenizer) for layout in layouts)
+        limit = model.config.max_length
+        self.length = config.length or min(limit, 512)
+        require(
+            8 <= self.length <= limit, f"The length must lie between 8 and the model's {limit}."
+        )
+        for name in ("windows", "stride", "answer_length", "top"):
+            require(config[name] > 0, f"config.{name} must be positive.")
+        self._label_numbers = {name.casefold(): n for n, name in enumerate(model.labels)}
+        self._label_numbers |= {name: n for n, name in enumerate(model.labels)}
+
+    @staticmethod
+    @abc.abstractmethod
+    def read(name: str, reading: Reading) -> Iterator[Item]: ...
+
+    @staticmethod
+    @abc.abstractmethod
+    def heads(items: Sequence[Item], config: ConfigDict) -> tuple[list[str], list[str]]:
+        """The heads and the label names of a model for these training items."""
+
+    @abc.abstractmethod
+    def encode(self, item: Item) -> Encoded: ...
+
+    @abc.abstractmethod
+    def targets(self, item: Item, encoded: Encoded) -> Targets: ...
+
+    @abc.abstractmethod
+    def outputs(
+        self, bound: Model, states: Float[Array, "rows n width"], keys: Key[Array, " rows"] | None
+    ) -> Float[Array, "rows n outputs"]: ...
+
+    @abc.abstractmethod
+    def loss(
+        self,
+        params: Params,
+        picked: Float[Array, "examples *slots outputs"],
+        present: Bool[Array, "..."],
+        targets: Targets,
+    ) -> Terms: ...
+
+    @abc.abstractmethod
+    def answer(self, heads: Params, item: Item, encoded: Encoded, picked: np.ndarray) -> Answer:
+        """On the host. `heads` holds the parameters outside the Transformer."""
+
+    @abc.abstractmethod
+    def score(self, items: Sequence[Item], answers: Sequence[Answer]) -> dict[str, Any]: ...
+
+    def from_text(self, text: str, where: str) -> Item:
+        """An input typed on the command line, where a tab separates texts."""
+        first, *rest = text.split("\t", 1)
+        return Item(where, first, *rest)  # type: ignore[arg-type]
+
+    def label_number(self, label: str, where: str) -> int:
+        """By name, in any letter case. A number is a place in the names, if none is a number."""
+        labels = self.model.labels
+        for name in (label, label.casefold()):
+            if name in self._label_numbers:
+                return self._label_numbers[name]
+        if label.isdecimal() and int(label) < len(labels) and self.config.labels_by_number:
+            order = ", ".join(f"{n} is {name}" for n, name in enumerate(labels[:20]))
+            warnings.warn(f"Labels are matched by number, so {order}.", stacklevel=1)
+            self._label_numbers |= {str(n): n for n in range(len(labels))}  # so it is said once
+            return int(label)
+        raise UserError(
+            f"{where}: the model was not trained on the label {label!r}. "
+            f"It knows {', '.join(labels[:20])}{', ...' * (len(labels) > 20)}."
+        )
+
+    def summarised(self, pieces: list[Example]) -> Encoded:
+        """The head reads each piece's first token, or a decoder's last."""
+        ends = np.cumsum([len(piece.ids) for piece in pieces])
+        return Encoded(pieces, ends - 1 if self.model.family.is_decoder else np.r_[0, ends[:-1]])
+
+
+def label_names(labels: Iterable[str]) -> list[str]:
+    """Sorted, with numbers in their own order, and one spelling for each."""
+    names = {label.casefold(): label for label in sorted(set(labels))}.values()
+    return sorted(names, key=lambda name: (int(name) if name.isdecimal() else 0, name))

@@ -1,0 +1,50 @@
+"""The tasks whose head reads one token of each word."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pretrain_jax.data.items import Item
+from pretrain_jax.data.sentences import split_words
+from pretrain_jax.errors import require
+from pretrain_jax.tasks.packing import Example
+from pretrain_jax.tasks.task import Encoded, Task
+from pretrain_jax.text.words import HAN_RUN
+
+
+class WordTask(Task):
+    def split(self, text: str) -> Sequence[str]:
+        return split_words(text)
+
+    def from_text(self, text: str, where: str) -> Item:
+        return Item(where, text)
+
+    def encode(self, item: Item) -> Encoded:
+        """Every word gets a token, and a long sentence goes on in another window.
+
+        An encoder reads a word at its first piece; a decoder has seen all of it only at its last.
+        """
+        words = item.words or self.split(item.text)
+        require(words, f"{item.where} has no words.")
+        require(
+            item.predicate is not None or self.config.needs != "predicate",
+            f"{item.where} names no predicate. Use --label roles, or records with `predicate`.",
+        )
+        tokenizer, room = self.tokenizer, self.length - self.single.overhead
+        unknown = [tokenizer.special_id("unknown") if "unknown" in tokenizer.special else 0]
+        spelled = tokenizer.ids([w if HAN_RUN.match(w) else f" {w}" for w in (*words, "*")])
+        marker = spelled.pop()[-1:]  # stands on each side of a predicate
+        self.cuts.count(sum(max(0, len(ids) - (room - 2)) for ids in spelled))
+
+        windows: list[list[int]] = [[]]
+        places = []
+        for number, ids in enumerate(spelled):
+            ids, around = ids[: room - 2] or unknown, marker if number == item.predicate else []
+            if len(windows[-1]) + len(ids) + 2 * len(around) > room:
+                windows.append([])
+            inside = len(ids) - 1 if self.model.family.is_decoder else 0
+            places.append((len(windows) - 1, len(windows[-1]) + len(around) + inside))
+            windows[-1] += around + ids + around
+        pieces = [Example(*self.single.fill(window)) for window in windows]
+        starts = np.cumsum([self.single.start("A", 0), *(len(piece.ids) for piece in pieces)])
+        return Encoded(pieces, np.array([starts[w] + place for w, place in places]), words)
