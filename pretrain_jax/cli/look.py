@@ -33,8 +33,8 @@ def configs(arguments: Arguments) -> None:
             )
         return
 
+    from pretrain_jax.recipes.pretrain_setup import resolve_config
     from pretrain_jax.recipes.report import costs
-    from pretrain_jax.recipes.setup import resolve_config
 
     resolved = config.get_config(arguments.name)
     if pretrains := "recipe" in resolved:

@@ -1,5 +1,6 @@
 """The entry point: picks a command, and turns failures into messages and exit codes."""
 
+import io
 import os
 import sys
 import warnings
@@ -19,6 +20,8 @@ def make_parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model can write what a terminal cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         rest, overrides = split_overrides(sys.argv[1:] if argv is None else argv)
         arguments = make_parser().parse_args(rest)

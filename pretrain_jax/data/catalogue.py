@@ -1,5 +1,6 @@
 """Text from a TFDS data set: `tfds:NAME`, or `tfds:FOLDER` for one built anywhere."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,11 @@ def _builder(name: str) -> Any:
     from tensorflow_datasets.core import read_only_builder, registered
 
     name = name.removeprefix(PREFIX).partition("#")[0]
+    root = os.environ.get("TFDS_DATA_DIR")  # TFDS itself reads this only when it is imported
     if Path(name, "dataset_info.json").exists():
         return tfds.builder_from_directory(name)
     try:
-        return read_only_builder.builder_from_files(name)
+        return read_only_builder.builder_from_files(name, data_dir=root)
     except registered.DatasetNotFoundError:
         pass
     except ValueError as error:
@@ -29,7 +31,7 @@ def _builder(name: str) -> Any:
         f"No TFDS data set {name!r} is in the catalogue or under TFDS_DATA_DIR.",
     )
     try:
-        builder = tfds.builder(name, file_format="array_record")
+        builder = tfds.builder(name, data_dir=root, file_format="array_record")
         builder.download_and_prepare(
             download_config=tfds.download.DownloadConfig(try_download_gcs=False)
         )

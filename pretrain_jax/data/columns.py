@@ -66,6 +66,16 @@ def read_items(name: str, reading: Reading, with_choices: bool = False) -> Itera
         f"{name}: " + ", ".join(f"{r} is column {table.columns[n or 0]!r}" for r, n in roles)
     )
 
+    require(
+        label not in texts, f"{name} needs both a text and a label: {', '.join(table.columns)}."
+    )
+    blank = [number for number, row in table.rows if any(row[n] in (None, "") for n in texts)]
+    require(len(blank) < len(table.rows), f"{name}: a column of text is empty in every row.")
+    if blank:
+        reading.report(
+            f"warning: {len(blank)} row(s) lack a text, such as {table.where(blank[0])}."
+        )
+
     for number, row in table.rows:
         where = table.where(number)
         text, pair = [*(as_text(row[n], where) for n in texts), None][:2]

@@ -39,7 +39,9 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
                 if len(line) == MAX_LINE:
                     raise UserError(f"{path}, line {number} is over {MAX_LINE:,} characters long.")
                 if "\0" in line:
-                    raise UnicodeError
+                    raise UserError(
+                        f"{path}, line {number} holds NUL bytes. For UTF-16, use --encoding."
+                    )
                 yield line.removeprefix("\ufeff").removesuffix("\n")
     except UnicodeError:
         raise UserError(

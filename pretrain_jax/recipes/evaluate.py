@@ -14,7 +14,8 @@ from pretrain_jax.data.sources import Data, Source
 from pretrain_jax.errors import UserError, require
 from pretrain_jax.hub.checkpoint import load_checkpoint, open_checkpoint
 from pretrain_jax.hub.stored import Checkpoint
-from pretrain_jax.recipes import feeding, setup
+from pretrain_jax.recipes import feeding
+from pretrain_jax.recipes import pretrain_setup as setup
 from pretrain_jax.recipes.recipe import find_recipe
 from pretrain_jax.recipes.use_task import evaluate_task
 from pretrain_jax.tasks.packing import batch_tokens

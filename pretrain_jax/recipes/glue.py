@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from pretrain_jax import files
 from pretrain_jax.errors import require
-from pretrain_jax.recipes.finetune import finetune, resolve_config
+from pretrain_jax.recipes.finetune import finetune
+from pretrain_jax.recipes.finetune_setup import resolve_config
 from pretrain_jax.recipes.use_task import evaluate_task, predict
 from pretrain_jax.training.logs import say
 

@@ -17,7 +17,8 @@ from pretrain_jax.hub.checkpoint import open_checkpoint
 from pretrain_jax.hub.transfer import starting_params
 from pretrain_jax.hub.workdirs import describe
 from pretrain_jax.models.cost import training_flops
-from pretrain_jax.recipes import feeding, setup
+from pretrain_jax.recipes import feeding
+from pretrain_jax.recipes import pretrain_setup as setup
 from pretrain_jax.recipes.recipe import Recipe, find_recipe
 from pretrain_jax.text.loading import read_tokenizer
 from pretrain_jax.text.tokenizer import Tokenizer

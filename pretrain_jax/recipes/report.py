@@ -5,7 +5,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from pretrain_jax.models.cost import activation_bytes, state_bytes, training_flops
-from pretrain_jax.recipes import setup
+from pretrain_jax.recipes import pretrain_setup as setup
 from pretrain_jax.recipes.recipe import find_recipe
 from pretrain_jax.text import backends
 from pretrain_jax.text.loading import with_roles

@@ -1,7 +1,9 @@
 """`classify` and `regress`: a label or a number for one text or a pair."""
 
+import collections
 import math
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -67,6 +69,10 @@ class Classify(Summarising):
             f"{len(items)} examples have {len(names)} labels, such as {names[-1]!r:.30}. "
             "Name another column with --label, or use --task regress for numbers.",
         )
+        counts = collections.Counter(item.label.casefold() for item in items)
+        if lone := [item for item in items if counts[item.label.casefold()] == 1]:
+            message = f"{len(lone)} label(s) occur only once, such as {lone[0].label!r}"
+            warnings.warn(f"{message} in {lone[0].where}.", stacklevel=1)
         return ["classifier"], names
 
     def encode(self, item: Item) -> Encoded:

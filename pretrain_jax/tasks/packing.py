@@ -1,9 +1,9 @@
 """Packs examples into rows, so that compute goes to real tokens and few shapes are compiled."""
 
 import bisect
-import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -68,20 +68,22 @@ def map_packed(
 ) -> Iterator[tuple[Example, np.ndarray]]:
     """Each example, in order, with its slots of `function(ids, tokens)`. It streams."""
     tokens = batch_tokens()
-    for number, window in enumerate(_windows(examples, tokens * BATCHES_SORTED_TOGETHER)):
-        results: dict[int, np.ndarray] = {}
-        running: collections.deque[Any] = collections.deque()
-        batches = list(pack([len(example.ids) for example in window], tokens))
-        for width, rows in batches:
-            # A small job is not worth a full batch. A large one is not worth another shape.
-            is_all = number == 0 and len(batches) == 1
-            height = bucket(len(rows)) if is_all else max(1, tokens // width)
-            inputs, places = lay_out(window, rows, (height, width))
-            running.append((function(*inputs), places))
-            if len(running) > 1:  # the device works on one batch while the host reads another
-                results |= _collect(*running.popleft())
-        results |= _collect(*running.pop())
-        yield from ((example, results[n]) for n, example in enumerate(window))
+
+    def run(window: list[Example], rows: list[list[int]], shape: tuple[int, int]) -> dict[int, Any]:
+        inputs, places = lay_out(window, rows, shape)
+        outputs = np.asarray(function(*inputs))
+        return {member: outputs[place] for member, place in places.items()}
+
+    # One batch fills the gaps that another leaves. Several devices must get theirs in one order.
+    with ThreadPoolExecutor(2 if jax.device_count() == 1 else 1) as pool:
+        for number, window in enumerate(_windows(examples, tokens * BATCHES_SORTED_TOGETHER)):
+            widths, batches = zip(*pack([len(e.ids) for e in window], tokens), strict=True)
+            shapes = [(max(1, tokens // width), width) for width in widths]
+            if number == 0 and len(batches) == 1:  # a small job is not worth a full batch
+                shapes = [(bucket(len(batches[0])), widths[0])]
+            parts = pool.map(run, itertools.repeat(window), batches, shapes)
+            results = {member: outputs for part in parts for member, outputs in part.items()}
+            yield from ((example, results[n]) for n, example in enumerate(window))
 
 
 def _windows(examples: Iterable[Example], tokens: int) -> Iterator[list[Example]]:
@@ -113,8 +115,3 @@ def lay_out(
             start += size
     slot[:] = np.arange(shape[1])
     return (ids, Tokens(slot, document, index, document > 0, {"segment": segment})), places
-
-
-def _collect(output: Array, places: dict[int, Any]) -> dict[int, np.ndarray]:
-    array = np.asarray(output)
-    return {member: array[place] for member, place in places.items()}

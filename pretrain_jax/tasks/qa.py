@@ -44,10 +44,8 @@ class QA(Task):
 
     def encode(self, item: Item) -> Encoded:
         require(item.pair, f"{item.where} needs its passage after a tab.")
-        (question,), passage = (
-            self.tokenizer.ids([item.text]),
-            self.tokenizer.encode(item.pair or ""),
-        )
+        (question,) = self.tokenizer.ids([item.text])
+        passage = self.tokenizer.encode(item.pair or "")
         require(len(passage.ids), f"{item.where}: the passage has no tokens.")
         most = min(QUESTION_TOKENS, (self.length - self.pair.overhead) // 2)
         self.cuts.count(len(question) - most)
@@ -65,9 +63,8 @@ class QA(Task):
     def targets(self, item: Item, encoded: Encoded) -> Targets:
         (starts, offsets), (texts, span) = encoded.extra, item.label
         ends = np.zeros((len(starts), 2), np.int32)
-        inside: Any = (
-            np.flatnonzero((offsets[:, 1] > span[0]) & (offsets[:, 0] < span[1])) if span else []
-        )
+        first, stop = span or (0, 0)
+        inside = np.flatnonzero((offsets[:, 1] > first) & (offsets[:, 0] < stop))
         if len(inside):
             places = np.array([inside[0], inside[-1]]) - starts[:, None] + 1
             fits = (places[:, 0] >= 1) & (places[:, 1] < encoded.slots.shape[1])
@@ -87,9 +84,8 @@ class QA(Task):
         found: dict[tuple[int, int], float] = {}
         for start, window in zip(starts, picked[:, 1:], strict=True):
             first, last = np.argsort(-window, axis=0)[:CANDIDATES].T
-            for a, b in np.argwhere(
-                (last >= first[:, None]) & (last - first[:, None] < self.config.answer_length)
-            ):
+            gaps = last - first[:, None]
+            for a, b in np.argwhere((gaps >= 0) & (gaps < self.config.answer_length)):
                 span = int(offsets[start + first[a], 0]), int(offsets[start + last[b], 1])
                 score = float(window[first[a], 0] + window[last[b], 1])
                 found[span] = max(score, found.get(span, score))

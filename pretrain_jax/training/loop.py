@@ -116,30 +116,31 @@ class _StageRun:
             for step, (batch, waited) in enumerate(_timed(batches), start + 1):
                 if config.profile and step == min(start + 5, stage.until):
                     profiler.enter_context(jax.profiler.trace(self.workdir.path / "tensorboard"))
+                elif step == start + 11:
+                    profiler.close()
                 state, results = update(state, batch, np.int32(config.seed), np.int32(step))
                 if late:
-                    self.report(*late)
-                late = step, results, waited, step == start + 1
+                    late()
+                is_first = step == start + 1  # its time is mostly compiling
+                late = functools.partial(self.report, step, results, None if is_first else waited)
+
                 saves = step % config.checkpoint_every == 0 or step == stage.until
-                if saves or step % config.eval_every == 0 or step == start + 1:
-                    self.report(*late)
-                    late = None
-                    if saves or step % config.eval_every == 0:
-                        score = self.evaluate(step, state)
+                evaluates = saves or step % config.eval_every == 0
+                if evaluates or is_first:
+                    late()
+                    late, score = None, self.evaluate(step, state) if evaluates else None
                     if saves:
                         self.save(step, state, score)
                     self.speed.restart()
-                if step == start + 10:
-                    profiler.close()
         return state
 
-    def report(self, step: int, results: PyTree, waited: float, compiled: bool) -> None:
+    def report(self, step: int, results: PyTree, waited: float | None) -> None:
         config, stage = self.config, self.stage
         terms, norm = jax.device_get(results)
         metrics = summarise(terms) | {"gradient_norm": float(norm)}
         if not all(map(math.isfinite, metrics.values())):
             raise self.diverged(step)
-        if not compiled:
+        if waited is not None:
             self.speed.tick(waited)
         self.logs.bar.update()
         if step % config.log_every == 0 or step in (1, stage.until):

@@ -116,6 +116,14 @@ def test_bad_rows_name_their_file_and_line(read, name, text, task, message):
         read(name, text, task)
 
 
+def test_rows_without_a_text_are_counted(read):
+    said = []
+    read("a.csv", CSV + ",1\n", report=said.append)
+    assert "1 row(s) lack a text" in said[1] and "line 5" in said[1]
+    with pytest.raises(UserError, match="needs both a text and a label"):
+        read("a.csv", "label\n0\n1\n")
+
+
 def test_decimal_commas(read):
     items = read("a.csv", "text;score\na;4,75\nb;0,125\nc;-2\nd;1,234\n", "regress")
     assert list(map(number, items[:3])) == [4.75, 0.125, -2]

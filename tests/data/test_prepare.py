@@ -65,6 +65,7 @@ def test_the_cache_follows_content_tokenizer_and_settings_but_not_paths(tmp_path
     assert documents(others[-1].train) == ["The hat."]
 
 
+@pytest.mark.filterwarnings("ignore:.*tasks")  # joblib tells of the work that was cut off
 def test_preparation_resumes_by_shard_on_many_workers(tmp_path, monkeypatch):
     monkeypatch.setattr(preparing, "JOB", 2000)
     monkeypatch.setattr(preparing, "JOBS_PER_SHARD", 3)

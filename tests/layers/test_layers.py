@@ -90,7 +90,7 @@ print(sorted({"tensorflow_datasets", "grain", "orbax", "huggingface_hub"} & set(
 
 
 def test_local_init_points_each_head_at_its_own_neighbour():
-    model = small_model("bert", width=128, heads=4, local_init=True).model
+    model = small_model("bert", width=128, heads=4, local_init=True, position_std=0.04).model
     output = jax.jit(lambda key: model.apply(model.init_params(key), IDS, keep_attention=True))
     weights = np.asarray(output(jax.random.key(0)).attention[0]).mean(0)
     offsets = range(-4, 5)

@@ -11,7 +11,7 @@ from pretrain_jax.attention import Tokens
 from pretrain_jax.config import get_config
 from pretrain_jax.errors import UserError
 from pretrain_jax.hub.tables import TABLES
-from pretrain_jax.recipes.setup import make_model
+from pretrain_jax.recipes.pretrain_setup import make_model
 from pretrain_jax.text.template import Template
 from pretrain_jax.text.training import KINDS
 from tests.recipes.test_every_config import PARAMETERS

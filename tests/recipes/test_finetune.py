@@ -11,7 +11,7 @@ from pretrain_jax import evaluate, export, finetune, load, predict
 from pretrain_jax.cli.main import main
 from pretrain_jax.config import get_config
 from pretrain_jax.errors import UserError
-from pretrain_jax.recipes.finetune import rates
+from pretrain_jax.recipes.finetune_setup import rates
 from pretrain_jax.workdir import Workdir
 from tests.support import assert_trees_close, finish, flags, logged, small_model, spawn
 

@@ -14,7 +14,8 @@ from pretrain_jax.data.prepare import prepare
 from pretrain_jax.data.rows import Rows
 from pretrain_jax.data.sources import Source
 from pretrain_jax.errors import UserError
-from pretrain_jax.recipes import feeding, setup
+from pretrain_jax.recipes import feeding
+from pretrain_jax.recipes import pretrain_setup as setup
 from pretrain_jax.recipes.gpt import gpt
 from pretrain_jax.training import loop
 from pretrain_jax.training.settings import micro_batches
