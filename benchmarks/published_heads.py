@@ -11,7 +11,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import torch
 import transformers
 
@@ -22,7 +21,7 @@ from pretrain_jax.data.sentences import read_tagged
 
 
 def qa(name, data):
-    from transformers.data.metrics.squad_metrics import compute_exact, compute_f1
+    from torchmetrics.functional.text import squad
 
     items = list(read_questions(data, Reading()))
     items = items[:: max(1, len(items) // 1000)][:1000]
@@ -31,7 +30,7 @@ def qa(name, data):
         (path := Path(folder, "questions.json")).write_text(json.dumps(records))
         ours = evaluate(name, path)
 
-    model, scores = transformers.AutoModelForQuestionAnswering.from_pretrained(name), []
+    model, answers = transformers.AutoModelForQuestionAnswering.from_pretrained(name), []
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     for item in items:
         windows = tokenizer(
@@ -53,11 +52,9 @@ def qa(name, data):
             sums = (output.start_logits.T + output.end_logits).masked_fill(~allowed, -1e9)
             first, last = divmod(int(sums.argmax()), len(ids))
             spans.append((float(sums.max()), item.pair[offsets[first][0] : offsets[last][1]]))
-        answer = max(spans)[1]
-        scores.append(
-            [max(f(gold, answer) for gold in item.label.texts) for f in (compute_exact, compute_f1)]
-        )
-    return ours, dict(zip(("exact_match", "f1"), np.mean(scores, axis=0), strict=True))
+        answers.append({"id": item.where, "prediction_text": max(spans)[1]})
+    gold = [{"id": item.where, "answers": {"text": item.label.texts}} for item in items]
+    return ours, {metric: value.item() / 100 for metric, value in squad(answers, gold).items()}
 
 
 def tag(name, data):

@@ -14,7 +14,6 @@ from jax.sharding import (
     NamedSharding,
     PartitionSpec,
     Sharding,
-    SingleDeviceSharding,
 )
 from jaxtyping import Array, PyTree
 
@@ -77,7 +76,7 @@ def place(mesh: Mesh | None, named: PyTree) -> PyTree[jax.ShapeDtypeStruct]:
 
     def one(leaf: Any) -> jax.ShapeDtypeStruct:
         value, names = (leaf.value, leaf.names) if is_named(leaf) else (leaf, ())
-        sharding: Sharding = SingleDeviceSharding(jax.local_devices()[0])
+        sharding: Sharding = jax.sharding.make_single_device_sharding(jax.local_devices()[0])
         if mesh is not None:
             sharding = NamedSharding(mesh, partition(mesh, value.shape, names))
         return jax.ShapeDtypeStruct(value.shape, value.dtype, sharding=sharding)

@@ -111,14 +111,15 @@ def _resolve_ties(
         if path not in sources or twin not in tensors or twin == (name := sources[path].name):
             continue
         other = tensors.pop(twin)
-        if name not in tensors or not config.tie_output:
-            tensors[name] = other
-        elif path != "lm/bias":  # ALBERT's second bias is stale, and transformers ignores it too
-            require(
-                np.array_equal(tensors[name].read(), other.read()),
-                f"{folder}: {twin} differs from {name}, though the config ties them. "
-                "Set tie_word_embeddings to false in config.json.",
-            )
+        # Where two biases differ, as in albert-base-v2, transformers adds the output module's.
+        require(
+            name not in tensors
+            or path == "lm/bias"
+            or np.array_equal(tensors[name].read(), other.read()),
+            f"{folder}: {twin} differs from {name}, though the config ties them. "
+            "Set tie_word_embeddings to false in config.json.",
+        )
+        tensors[name] = other
 
 
 def _restore_pruned_heads(

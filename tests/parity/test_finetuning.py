@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from transformers.data.metrics.squad_metrics import compute_exact, compute_f1
+from torchmetrics.functional.text import squad as standard_squad
 
 from pretrain_jax import evaluate, export, finetune, load, predict
 from pretrain_jax.data.items import Reading
@@ -52,8 +52,12 @@ def test_a_published_reader_gives_transformers_spans_and_scores(data):
         first, last = map(inputs.token_to_chars, divmod(int(sums.argmax()), len(sums)))
         assert answer["answer"] == item.pair[first.start : last.end]
         for guess, gold in itertools.product(answer["candidates"], item.label.texts):
-            standard = (f(gold, guess["answer"]) for f in (compute_exact, compute_f1))
-            assert squad(guess["answer"], gold) == pytest.approx(tuple(standard))
+            standard = standard_squad(
+                {"id": "", "prediction_text": guess["answer"]},
+                {"id": "", "answers": {"text": [gold]}},
+            )
+            wanted = standard["exact_match"].item() / 100, standard["f1"].item() / 100
+            assert squad(guess["answer"], gold) == pytest.approx(wanted, abs=1e-6)
 
 
 def test_fifty_steps_have_transformers_losses(tmp_path, data, record_property):

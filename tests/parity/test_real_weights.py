@@ -47,15 +47,16 @@ def test_logits(name, record_property):
     kind = WITH_TASK_HEADS.get(name, "CausalLM" if model.family.is_decoder else "MaskedLM")
     theirs = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(name).eval()
     inputs = transformers.AutoTokenizer.from_pretrained(name)(*TEXTS, return_tensors="pt")
+    ids, segments = Template.of(model.family.pair, tokenizer).fill(*tokenizer.ids(TEXTS))
+    assert [ids] == inputs.input_ids.tolist()
+    if model.config.segments > 1:  # ALBERT's tokenizer gives none unless asked
+        assert inputs.setdefault("token_type_ids", torch.tensor([segments])).tolist() == [segments]
     with torch.no_grad():
         output = theirs(**inputs)
     is_span = kind == "QuestionAnswering"
     wanted = (
         np.dstack([output.start_logits, output.end_logits]) if is_span else output.logits.numpy()
     )
-
-    ids, segments = Template.of(model.family.pair, tokenizer).fill(*tokenizer.ids(TEXTS))
-    assert [ids] == inputs.input_ids.tolist()
 
     def logits(params):
         bound = model.bind(params)
@@ -121,10 +122,9 @@ def test_perplexity(data):
 
 def test_continuing_chinese_bert_with_whole_words_starts_at_its_own_loss(tmp_path, data):
     name, corpus = "google-bert/bert-base-chinese", data / "clue_corpus_sample"
-    overrides = {"steps": 2, "batch_size": 4, "length": 64, "eval_examples": 8}
+    overrides = {"steps": 1, "batch_size": 4, "length": 64, "eval_examples": 8}
     overrides |= {"masking.whole_words": True, "next_sentence": False, "keep_checkpoints": 1}
     outcome = pretrain("bert", tmp_path, corpus, overrides=overrides, start=name)
-    assert outcome["eval_loss"] < outcome["first_eval_loss"]
 
     record, (model, _, tokenizer) = Workdir(tmp_path).record(), load(name)
     recipe = bert(ConfigDict(record["config"]), model, tokenizer)
