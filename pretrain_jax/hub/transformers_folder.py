@@ -112,10 +112,9 @@ def _resolve_ties(
             continue
         other = tensors.pop(twin)
         # Where two biases differ, as in albert-base-v2, transformers adds the output module's.
+        must_agree = name in tensors and path != "lm/bias"
         require(
-            name not in tensors
-            or path == "lm/bias"
-            or np.array_equal(tensors[name].read(), other.read()),
+            not must_agree or np.array_equal(tensors[name].read(), other.read()),
             f"{folder}: {twin} differs from {name}, though the config ties them. "
             "Set tie_word_embeddings to false in config.json.",
         )

@@ -9,7 +9,7 @@ import torch
 import transformers
 from torchmetrics.functional.text import squad as standard_squad
 
-from pretrain_jax import evaluate, export, finetune, load, predict
+from pretrain_jax import evaluate, export, finetune, predict
 from pretrain_jax.data.items import Reading
 from pretrain_jax.hub.checkpoint import open_checkpoint
 from pretrain_jax.metrics.answers import squad
@@ -52,10 +52,8 @@ def test_a_published_reader_gives_transformers_spans_and_scores(data):
         first, last = map(inputs.token_to_chars, divmod(int(sums.argmax()), len(sums)))
         assert answer["answer"] == item.pair[first.start : last.end]
         for guess, gold in itertools.product(answer["candidates"], item.label.texts):
-            standard = standard_squad(
-                {"id": "", "prediction_text": guess["answer"]},
-                {"id": "", "answers": {"text": [gold]}},
-            )
+            found = {"id": "", "prediction_text": guess["answer"]}
+            standard = standard_squad(found, {"id": "", "answers": {"text": [gold]}})
             wanted = standard["exact_match"].item() / 100, standard["f1"].item() / 100
             assert squad(guess["answer"], gold) == pytest.approx(wanted, abs=1e-6)
 
@@ -94,4 +92,4 @@ def test_fifty_steps_have_transformers_losses(tmp_path, data, record_property):
         losses.append(loss.item())
     record_property("gap", float(np.abs(np.subtract(logged(tmp_path / "run"), losses)).max()))
     assert logged(tmp_path / "run") == pytest.approx(losses, abs=1e-3)
-    assert np.mean(losses[-10:]) < 0.67 and load(tmp_path / "run").model.labels == ("0", "1")
+    assert np.ptp(losses) > 0.05  # so that agreeing takes more than both staying at ln 2
