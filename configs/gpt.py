@@ -13,10 +13,10 @@ from ml_collections import ConfigDict
 
 from pretrain_jax.errors import choose
 from pretrain_jax.models import GPT
-from pretrain_jax.recipes.recipe import pretraining_config
+from pretrain_jax.recipes.recipe import pretraining_config, shrink
 
 SIZES = {
-    "tiny": dict(layers=2, width=128, heads=4),
+    "tiny": {},
     "base": dict(layers=12, width=768, heads=12),
 }
 
@@ -30,9 +30,6 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.optimizer.update(learning_rate=2.5e-4, warmup=2000 / config.steps, decay="cosine")
 
     if size == "tiny":
-        config.update(steps=1000, batch_size=16, length=128)
-        config.update(eval_every=250, checkpoint_every=250, eval_examples=256)
-        config.tokenizer.vocab_size = 4096
-        config.model.update(max_length=128, dropout=0.0, attention_dropout=0.0)
-        config.optimizer.update(learning_rate=2e-3, warmup=0.1, b2=0.98)
+        shrink(config, steps=1000, length=128, rate=2e-3)
+        config.batch_size, config.optimizer.warmup = 16, 0.1
     return config

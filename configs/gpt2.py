@@ -13,10 +13,10 @@ from ml_collections import ConfigDict
 
 from pretrain_jax.errors import choose
 from pretrain_jax.models import GPT2
-from pretrain_jax.recipes.recipe import pretraining_config
+from pretrain_jax.recipes.recipe import pretraining_config, shrink
 
 SIZES = {
-    "tiny": dict(layers=2, width=128, heads=4),
+    "tiny": {},
     "small": dict(layers=12, width=768, heads=12),
     "medium": dict(layers=24, width=1024, heads=16),
     "large": dict(layers=36, width=1280, heads=20),
@@ -34,9 +34,6 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.optimizer.update(final_rate=0.1, b2=0.95, weight_decay=0.1)
 
     if size == "tiny":
-        config.update(steps=1000, batch_size=16, length=128)
-        config.update(eval_every=250, checkpoint_every=250, eval_examples=256)
-        config.tokenizer.vocab_size = 4096
-        config.model.update(max_length=128, dropout=0.0, attention_dropout=0.0)
-        config.optimizer.warmup = 0.1
+        shrink(config, steps=1000, length=128, rate=3e-3)
+        config.batch_size, config.optimizer.warmup = 16, 0.1
     return config

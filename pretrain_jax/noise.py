@@ -5,18 +5,31 @@ On a CPU, `jax.random` would also cost more than a small model's matrix products
 """
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Float, Key, UInt32
+from jaxtyping import Array, Float, Int, Key, UInt32
 
 
-def _mix(x: UInt32[Array, "..."], salt: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
+def _mix(x: UInt32[Array, "..."], salt: Any) -> UInt32[Array, "..."]:
     """Two xorshift-multiply rounds, after which the high bits are uniform."""
     x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B) + salt
     return (x ^ (x >> 15)) * np.uint32(0xC2B2AE35)
+
+
+def _fold(state: UInt32[Array, "..."], values: Sequence[Any]) -> UInt32[Array, "..."]:
+    for value in values:
+        state = _mix(state + jnp.asarray(value).astype(jnp.uint32), np.uint32(0x9E3779B9))
+    return state
+
+
+def hashed(*values: Any) -> Int[Array, "..."]:
+    """A number below 2**24 that looks random, for each set of integers."""
+    return (_fold(jnp.uint32(1), values) >> 8).astype(jnp.int32)
 
 
 @struct.dataclass
@@ -26,10 +39,10 @@ class Noise:
     seeds: UInt32[Array, "batch 2"] | None = None
 
     @classmethod
-    def of(cls, key: Key[Array, "*batch"] | None, rows: int) -> "Noise":
+    def of(cls, key: "Key[Array, '*batch'] | Noise | None", rows: int) -> "Noise":
         """From one JAX key, from one key per row, or from None."""
-        if key is None:
-            return cls()
+        if key is None or isinstance(key, Noise):
+            return key or cls()
         if jax.random.key_data(key).ndim == 1:
             key = jax.random.split(key, rows)
         return cls(jax.random.key_data(key)[:, :2])
@@ -41,10 +54,16 @@ class Noise:
         offset = np.uint32((site + 1) * 0x9E3779B9 % 2**32)
         return Noise(_mix(self.seeds + offset, self.seeds[:, ::-1]))
 
-    def drop(self, x: Float[Array, "batch ..."], rate: float) -> Float[Array, "batch ..."]:
+    def drop(
+        self, x: Float[Array, "batch ..."], rate: float, places: Sequence[Any] = ()
+    ) -> Float[Array, "batch ..."]:
+        """`places` are coordinates that name each element, for an array cut from a whole."""
         if self.seeds is None or rate == 0:
             return x
         first, second = (s.reshape(-1, *[1] * (x.ndim - 1)) for s in self.seeds.T)
         position = jnp.arange(math.prod(x.shape[1:]), dtype=jnp.uint32).reshape(x.shape[1:])
+        if places:
+            *outer, position = places
+            first = _fold(first, outer)
         keep = _mix(position + first, second) >= np.uint32(rate * 2**32)
         return jnp.where(keep, x * (1 / (1 - rate)), 0)

@@ -25,6 +25,8 @@ FREE_FIELDS = (
     "config.mesh.*",
     "config.corpus.words",  # perhaps a path; the data's fingerprint covers its content
     "config.tokenizer.*",  # likewise; a prepared corpus brings its own
+    "config.*.file",  # likewise
+    "*.mlp_chunk",
     "*.remat",
     "*.route",
     "paths.*",

@@ -16,6 +16,14 @@ def stripes(period):
     return Mask(lambda query, key: (query.index - key.index) % period == query.head % period)
 
 
+@declare("mask")
+def nearby(radius):
+    def visible(query, key):
+        return (abs(query.index - key.index) <= radius) & (query.index % 2 >= key.index % 2)
+
+    return Mask(visible)
+
+
 def undeclared():
     raise AssertionError("a config must not be able to call this")
 

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from pretrain_jax.hub.checkpoint import Loaded
-from pretrain_jax.models import FAMILIES, Model
+from pretrain_jax.models import FAMILIES, Model, bigbird, longformer, reformer
 from pretrain_jax.text.training import train_tokenizer
 
 ROOT = Path(__file__).parent.parent
@@ -31,6 +31,16 @@ SHAPED = {
     "model.attention_dropout": 0.1,
 }
 SMALL = SHAPED | {"tokenizer.vocab_size": 300}
+
+
+# Small enough that a few tokens reach beyond a window, block or chunk.
+SMALL_PATTERNS = {
+    "modern_bert": {"masks": ("full()", "sliding_window(2)")},
+    "longformer": {"masks": (longformer.pattern(2),)},
+    "bigbird": {"masks": (bigbird.itc(2, 1),)},
+    "reformer": reformer.layers([False, True], 4, rounds=2)
+    | {"axial": (8, 6), "hash_buckets": (4, 2), "hash_chunk": 16, "mlp_chunk": 4},
+}
 
 
 def stories(count, seed=0):
@@ -56,7 +66,9 @@ def small_model(family, *heads, **fields):
     tokenizer = small_tokenizer("wordpiece" if family in ("bert", "distilbert") else "byte_bpe")
     usual = FAMILIES[family].config
     shape = dict(vocab_size=tokenizer.vocab_size, max_length=40, layers=2, width=16, heads=2)
-    config = usual.replace(**shape | {"embed_width": usual.embed_width and 8} | fields)
+    shape |= {"embed_width": usual.embed_width and 8, "head_width": usual.head_width and 4}
+    shape |= {"encoder_layers": usual.encoder_layers and 2, "memory": usual.memory and 6}
+    config = usual.replace(**shape | SMALL_PATTERNS.get(family, {}) | fields)
     labels = (
         ("no", "maybe", "yes")
         if {"classifier", "tagger", "biaffine", "transitions"} & set(heads)

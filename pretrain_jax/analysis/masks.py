@@ -13,7 +13,11 @@ MAX_LENGTH = 4096
 
 
 def mask_grid(
-    mask: Mask, documents: Sequence[int], prefix: int | None = None, head: int = 0
+    mask: Mask,
+    documents: Sequence[int],
+    prefix: int | None = None,
+    head: int = 0,
+    as_queries: bool = False,
 ) -> Bool[np.ndarray, "q k"]:
     """For one row of documents of these lengths. Their first `prefix` tokens are segment 0."""
     require(
@@ -23,7 +27,10 @@ def mask_grid(
     require(0 <= head < 256, "The head must lie between 0 and 255.")
     tokens = Tokens.of(np.repeat(np.arange(len(documents)) + 1, documents)[None])
     first_segment = np.repeat(documents, documents) // 2 if prefix is None else prefix
-    tokens = tokens.replace(features={"segment": (tokens.index >= first_segment).astype(int)})
+    tokens = tokens.with_features(segment=(tokens.index >= first_segment).astype(int))
+    # For XLNet's streams, every third token is a target, and they come in a fixed shuffle.
+    order = 1 + np.random.default_rng(0).permutation(sum(documents))
+    tokens = tokens.with_features(rank=order * (tokens.slot % 3 == 1), is_query=int(as_queries))
     grid = np.asarray(mask.grid(tokens, tokens, heads=head + 1))[0]
     return grid[min(head, len(grid) - 1)]
 

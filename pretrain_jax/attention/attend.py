@@ -3,20 +3,29 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from pretrain_jax.attention import cudnn, dense
+from pretrain_jax.attention import blocked, cover, cudnn, dense
 from pretrain_jax.attention.biases import Bias
-from pretrain_jax.attention.masks import Mask, full
+from pretrain_jax.attention.masks import Mask
+from pretrain_jax.attention.patterns import full
 from pretrain_jax.attention.tokens import Tokens
 from pretrain_jax.errors import require
 from pretrain_jax.noise import Noise
 
-ROUTES = ("auto", "dense", "cudnn")
+ROUTES = ("auto", "dense", "blocked", "cudnn")
+SHORTEST_BLOCKED, LONGEST_DENSE = 256, 2048
 
 
-def choose_route(dtype: jnp.dtype, head_size: int, *lengths: int, needs_keys: bool) -> str:
-    """The fastest route here. `needs_keys` says that dropout must follow its JAX key."""
-    fast = not needs_keys and cudnn.supports(dtype, head_size, *lengths) and cudnn.available()
-    return "cudnn" if fast else "dense"
+def choose_route(
+    mask: Mask, query: Tokens, key: Tokens, heads: int, *, has_cudnn: bool = False
+) -> str:
+    """The fastest route here. `has_cudnn` says that cuDNN could take the call."""
+    queries, keys = query.slot.shape[1], key.slot.shape[1]
+    # Blocks are computed again in the backward pass, so they have to save about half.
+    if query is key and queries >= SHORTEST_BLOCKED and cover.share(mask, query, heads) <= 0.55:
+        return "blocked"
+    if has_cudnn:
+        return "cudnn"
+    return "dense" if queries * keys <= LONGEST_DENSE**2 else "blocked"
 
 
 def attend(
@@ -37,25 +46,18 @@ def attend(
 
     A query that sees nothing gives zeros. `scale` defaults to 1/sqrt(size). `dropout` applies to
     the weights when `noise` has keys; read `cudnn.py` before forcing that route with dropout.
+    Blocks are skipped only if `query_tokens` and `key_tokens` are one object.
     """
     require(route in ROUTES, f"Unknown attention route {route!r}. Choose from {ROUTES}.")
     _, queries, heads, size = q.shape
-    mask, noise = mask or full(), noise or Noise()
-    scale = size**-0.5 if scale is None else scale
+    mask, bias, noise = mask or full(), bias or Bias(), noise or Noise()
     dropout = 0.0 if noise.seeds is None else dropout
+    has_cudnn = not dropout and cudnn.takes(q.dtype, size, queries, k.shape[1])
     if route == "auto":
-        route = choose_route(q.dtype, size, queries, k.shape[1], needs_keys=dropout > 0)
-
-    visible = mask.grid(query_tokens, key_tokens, heads)
-    blind = ~visible.any(-1, keepdims=True)
-    scores = None if bias is None else bias.grid(query_tokens, key_tokens, heads)
-    if route == "cudnn":
-        # cuDNN's gradients are wrong for an empty row, and its diagonal is that of self-attention.
-        is_causal = mask.is_causal and query_tokens is key_tokens
-        out = cudnn.attend(q, k, v, visible | blind, scores, scale, is_causal, dropout)
-    else:
-        out = dense.mix(noise.drop(dense.weights(q, k, visible, scores, scale), dropout), v)
-    return jnp.where(blind.swapaxes(1, 2), 0, out)
+        route = choose_route(mask, query_tokens, key_tokens, heads, has_cudnn=has_cudnn)
+    options = dense.Options(mask, size**-0.5 if scale is None else scale, dropout, has_cudnn)
+    run = {"dense": dense.attend, "blocked": blocked.attend, "cudnn": cudnn.attend}[route]
+    return run(q, k, v, query_tokens, key_tokens, bias, noise, options)
 
 
 def attention_weights(
@@ -71,5 +73,6 @@ def attention_weights(
     """The weights that `attend` gives each key, for those who want to look at them."""
     heads, size = q.shape[2:]
     visible = (mask or full()).grid(query_tokens, key_tokens, heads)
-    scores = None if bias is None else bias.grid(query_tokens, key_tokens, heads)
+    scores = (bias or Bias()).grid(query_tokens, key_tokens, heads)
+    q, k = jnp.swapaxes(q, 1, 2), jnp.swapaxes(k, 1, 2)
     return visible * dense.weights(q, k, visible, scores, size**-0.5 if scale is None else scale)

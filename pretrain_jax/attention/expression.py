@@ -3,11 +3,11 @@
 import ast
 
 from pretrain_jax import declared
-from pretrain_jax.attention import masks
+from pretrain_jax.attention import patterns
 from pretrain_jax.attention.masks import Mask
 from pretrain_jax.errors import UserError, choose, require
 
-BUILT_IN = {k: v for k, v in vars(masks).items() if declared.is_declared(v, "mask")}
+BUILT_IN = {k: v for k, v in vars(patterns).items() if declared.is_declared(v, "mask")}
 
 
 def parse_mask(expression: str) -> Mask:

@@ -1,111 +1,96 @@
 """Masks: predicates on a query token and a key token, combined with `&`, `|` and `~`."""
 
 import dataclasses
+import operator
 from collections.abc import Callable
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Int
 
 from pretrain_jax.attention.tokens import Tokens, pair_up
-from pretrain_jax.declared import declare
 from pretrain_jax.errors import require
 
 Grid = Bool[Array, "#batch #heads #q #k"]
+Predicate = Callable[[Tokens, Tokens], Grid]
+
+
+class Scattered(NamedTuple):
+    """Tokens that may lie anywhere. In blocks they would fill most, so a route gathers them."""
+
+    marks: Callable[[Tokens], Bool[Array, "..."]]
+    room: int  # the most that a row may hold
+
+    def find(self, tokens: Tokens) -> tuple[Int[Array, "batch room"], Bool[Array, "batch room"]]:
+        """Their places, and which of those are used. Too many is an error, except under jit."""
+        marked = self.marks(tokens) & tokens.valid
+        if not isinstance(marked, jax.core.Tracer):
+            most = int(marked.sum(1).max())
+            require(
+                most <= self.room,
+                f"A row holds {most} global tokens, but its mask has room for {self.room}. "
+                "Raise `room` in model.masks.",
+            )
+        places = jnp.argsort(~marked, axis=1, stable=True)[:, : self.room]
+        return places, jnp.take_along_axis(marked, places, axis=1)
+
+    def overflows(self, tokens: Tokens) -> Bool[Array, " batch"]:
+        return (self.marks(tokens) & tokens.valid).sum(1) > self.room
+
+
+class Picked(NamedTuple):
+    """Blocks of keys that each block of queries chooses as the model runs; -1 is none."""
+
+    blocks: Callable[[Tokens], list[Int[Array, "..."]]]
+    size: int
 
 
 @dataclasses.dataclass(frozen=True)
 class Mask:
-    visible: Callable[[Tokens, Tokens], Grid]
+    visible: Predicate
     # A promise that no query sees a later slot, which lets a route skip that half.
     is_causal: bool = False
+    gathered: tuple[Scattered | Picked, ...] = ()
+    rest: Predicate | None = None  # `visible`, for the pairs that nothing gathered touches
 
     def __and__(self, other: "Mask") -> "Mask":
-        return Mask(
-            lambda query, key: self.visible(query, key) & other.visible(query, key),
-            self.is_causal or other.is_causal,
-        )
+        return _combine(operator.and_, self.is_causal or other.is_causal, self, other)
 
     def __or__(self, other: "Mask") -> "Mask":
-        return Mask(
-            lambda query, key: self.visible(query, key) | other.visible(query, key),
-            self.is_causal and other.is_causal,
-        )
+        return _combine(operator.or_, self.is_causal and other.is_causal, self, other)
 
     def __invert__(self) -> "Mask":
-        return Mask(lambda query, key: ~self.visible(query, key))
+        return _combine(operator.invert, False, self)
 
-    def grid(self, query: Tokens, key: Tokens, heads: int = 1) -> Bool[Array, "#batch #heads q k"]:
-        """Who sees whom. Padding sees nothing, and nothing sees it."""
-        query, key = pair_up(query, key, heads)
+    @classmethod
+    def gathering(cls, visible: Predicate, part: Scattered | Picked) -> "Mask":
+        """A mask that shows only what `part` touches."""
+        return cls(visible, gathered=(part,), rest=lambda query, key: jnp.array(False))
+
+    def scattered(self) -> Scattered | None:
+        """All its scattered tokens as one set."""
+        parts = [part for part in self.gathered if isinstance(part, Scattered)]
+        if not parts:
+            return None
+        return Scattered(
+            lambda tokens: jnp.stack([part.marks(tokens) for part in parts]).any(0),
+            sum(part.room for part in parts),
+        )
+
+    def at(self, query: Tokens, key: Tokens) -> Grid:
+        """For tokens that are paired up. Padding sees nothing, and nothing sees it."""
         return self.visible(query, key) & query.valid & key.valid
 
-
-@declare("mask")
-def full() -> Mask:
-    """Each token sees every token."""
-    return Mask(lambda query, key: jnp.array(True))
+    def grid(self, query: Tokens, key: Tokens, heads: int = 1) -> Bool[Array, "#batch #heads q k"]:
+        """Who sees whom."""
+        return self.at(*pair_up(query, key, heads))
 
 
-@declare("mask")
-def causal() -> Mask:
-    """Each token sees itself and what came before (GPT).
-
-    1 . .
-    1 1 .
-    1 1 1
-    """
-    return Mask(lambda query, key: key.slot <= query.slot, is_causal=True)
-
-
-@declare("mask")
-def same_document() -> Mask:
-    """Documents that share a row do not see each other.
-
-    1 1 .
-    1 1 .
-    . . 1
-    """
-    return Mask(lambda query, key: query.document == key.document)
-
-
-@declare("mask")
-def sliding_window(radius: int, dilation: int = 1) -> Mask:
-    """Each token sees `radius` neighbours a side, `dilation` apart (Longformer).
-
-    radius=1:  1 1 . .
-               1 1 1 .
-               . 1 1 1
-    """
-    require(radius >= 0 and dilation >= 1, "sliding_window needs radius >= 0 and dilation >= 1.")
-
-    def visible(query: Tokens, key: Tokens) -> Grid:
-        gap = abs(query.index - key.index)
-        return (gap <= radius * dilation) & (gap % dilation == 0)
-
-    return Mask(visible)
-
-
-@declare("mask")
-def global_tokens(first: int = 1) -> Mask:
-    """Some tokens see all and are seen by all: a document's `first`, and those marked `is_global`.
-
-    1 1 1
-    1 . .
-    1 . .
-    """
-
-    def is_global(tokens: Tokens) -> Grid:
-        return jnp.logical_or(tokens.index < first, tokens.features.get("is_global", False))
-
-    return Mask(lambda query, key: is_global(query) | is_global(key))
-
-
-@declare("mask")
-def within_prefix() -> Mask:
-    """Every token sees the first segment. `causal() | within_prefix()` is UniLM's seq2seq mask.
-
-    1 1 .
-    1 1 .
-    1 1 .
-    """
-    return Mask(lambda query, key: key.feature("segment") == 0)
+def _combine(join: Callable[..., Grid], is_causal: bool, *masks: Mask) -> Mask:
+    return Mask(
+        lambda query, key: join(*(mask.visible(query, key) for mask in masks)),
+        is_causal,
+        tuple(part for mask in masks for part in mask.gathered),
+        lambda query, key: join(*((mask.rest or mask.visible)(query, key) for mask in masks)),
+    )

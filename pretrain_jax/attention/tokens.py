@@ -1,6 +1,6 @@
 """What masks, biases and position embeddings know about a sequence."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,8 @@ from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 from pretrain_jax.errors import choose
+
+T = TypeVar("T")
 
 
 class Tokens(struct.PyTreeNode):
@@ -18,12 +20,14 @@ class Tokens(struct.PyTreeNode):
     document  1  1  1  2  2  0
     index     0  1  2  0  1  0
     valid     1  1  1  1  1  .
+    last      4  4  4  4  4  4
     """
 
     slot: Int[Array, "batch n"]
     document: Int[Array, "batch n"]
     index: Int[Array, "batch n"]
     valid: Bool[Array, "batch n"]
+    last: Int[Array, "batch n"]  # the row's last valid slot
     features: dict[str, Array] = struct.field(default_factory=dict)
     head: Int[Array, "..."] | None = None  # set for masks and biases, by `pair_up`
 
@@ -35,12 +39,17 @@ class Tokens(struct.PyTreeNode):
         starts = jnp.where(document != jnp.roll(document, 1, axis=1), slot, 0)
         valid = document != 0
         index = jnp.where(valid, slot - jax.lax.cummax(starts, axis=1), 0)
-        return cls(slot, document, index, valid, {k: jnp.asarray(v) for k, v in features.items()})
+        last = jnp.broadcast_to((slot * valid).max(1, keepdims=True), slot.shape)
+        return cls(slot, document, index, valid, last).with_features(**features)
 
     @classmethod
     def plain(cls, batch: int, length: int, **features: ArrayLike) -> "Tokens":
         """Full rows of one document each."""
         return cls.of(jnp.ones((batch, length), jnp.int32), **features)
+
+    def with_features(self, **features: ArrayLike) -> "Tokens":
+        whole = {name: jnp.broadcast_to(value, self.slot.shape) for name, value in features.items()}
+        return self.replace(features=self.features | whole)
 
     def feature(self, name: str) -> Array:
         return choose("token feature", name, self.features)
@@ -48,6 +57,16 @@ class Tokens(struct.PyTreeNode):
     def take(self, where: Any) -> "Tokens":
         """Indexes every field alike."""
         return jax.tree.map(lambda field: field[where], self)
+
+
+def gather(tree: T, slots: Int[Array, "batch k"]) -> T:
+    """Some slots of each row, from every [batch, n, ...] array of `tree`."""
+    return jax.tree.map(lambda x: jax.vmap(lambda row, places: row[places])(x, slots), tree)
+
+
+def join(*parts: T) -> T:
+    """Rows end to end."""
+    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays, axis=1), *parts)
 
 
 def pair_up(query: Tokens, key: Tokens, heads: int) -> tuple[Tokens, Tokens]:

@@ -68,9 +68,12 @@ def pick(arguments: Arguments, names: str) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names.split()}
 
 
-def add_model(parser: Parser, runs: bool = True) -> None:
+def add_model(parser: Parser, runs: bool = True, language: bool = True) -> None:
     meaning = "a workdir, a Hugging Face folder or a hub name"
     parser.add_argument("--model", required=True, help=meaning)
+    if language:
+        meaning = "of the texts, for a model with language embeddings (XLM)"
+        parser.add_argument("--language", default="", metavar="NAME", help=meaning)
     if runs:
         dtypes = ["auto", "float32", "bfloat16", "float16"]
         meaning = "what to compute in (default: bfloat16 on an accelerator, else float32)"

@@ -18,6 +18,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--length", type=int, nargs="+", default=[16], help=meaning)
     parser.add_argument("--prefix", type=int, help="tokens in the first segment (default: half)")
     parser.add_argument("--head", type=int, default=0)
+    parser.add_argument("--queries", action="store_true", help="draw XLNet's query stream")
     parser.add_argument("--to", metavar="FILE.png", help="write a picture, not text")
 
 
@@ -61,7 +62,11 @@ def mask(arguments: Arguments) -> None:
     from pretrain_jax.attention import parse_mask
 
     grid = masks.mask_grid(
-        parse_mask(arguments.mask), arguments.length, arguments.prefix, arguments.head
+        parse_mask(arguments.mask),
+        arguments.length,
+        arguments.prefix,
+        arguments.head,
+        arguments.queries,
     )
     if arguments.to:
         require(arguments.to.lower().endswith(".png"), f"{arguments.to} should end in .png.")

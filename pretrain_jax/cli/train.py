@@ -62,19 +62,21 @@ def finetune(arguments: Arguments) -> None:
     """Train a model on a labelled file, or on the GLUE folder. The same command again resumes."""
     import jax
 
+    from pretrain_jax.hub.checkpoint import open_checkpoint
     from pretrain_jax.recipes.finetune import finetune
     from pretrain_jax.recipes.glue import run_glue
 
     options = pick(arguments, "model workdir config overrides")
     if arguments.task == "glue":
         require(len(arguments.train) == 1 and not arguments.dev, "Give only the GLUE folder.")
+        options["model"] = open_checkpoint(arguments.model, arguments.language)
         seeds = 1 if arguments.seeds is None else arguments.seeds
         for name, row in run_glue(folder=arguments.train[0], seeds=seeds, **options).items():
             print(f"{name:8} {row['metric']:9} {row['median']:.4f} +- {row['spread']:.4f}")
         return
     require(arguments.seeds is None, "--seeds is for --task glue. Use --config.seed=N.")
     outcome = finetune(
-        train_data=arguments.train, **options, **pick(arguments, f"task dev {COLUMNS}")
+        train_data=arguments.train, **options, **pick(arguments, f"task dev language {COLUMNS}")
     )
     if jax.process_index() == 0:
         print_json(outcome)

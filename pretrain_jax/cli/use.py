@@ -31,6 +31,8 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("--length", type=int, help="tokens in a window (default: as trained)")
     parser.add_argument("--stride", type=int, help="a decoder's step (default: half a window)")
+    parser.add_argument("--memory", type=int, help="Transformer-XL: tokens to remember")
+    _add_codes(parser)
 
     parser = command(commands, "predict", predict)
     add_model(parser)
@@ -63,8 +65,13 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--json", action="store_true", help="print each text as one JSON line")
 
     parser = command(commands, "export", export)
-    add_model(parser, runs=False)
+    add_model(parser, runs=False, language=False)
     parser.add_argument("--to", required=True, metavar="PATH", help="a new or empty folder")
+
+
+def _add_codes(parser: Any) -> None:
+    meaning = "a control code that the text follows; it may be repeated"
+    parser.add_argument("--code", dest="codes", action="append", default=[], help=meaning)
 
 
 def _load(arguments: Arguments) -> Any:
@@ -72,7 +79,7 @@ def _load(arguments: Arguments) -> Any:
     from pretrain_jax.hub.checkpoint import load
 
     runtime.start()
-    return load(arguments.model, dtype=arguments.dtype)
+    return load(arguments.model, dtype=arguments.dtype, language=arguments.language)
 
 
 def evaluate(arguments: Arguments) -> None:
@@ -80,7 +87,12 @@ def evaluate(arguments: Arguments) -> None:
     from pretrain_jax.recipes.evaluate import evaluate
 
     print_json(
-        evaluate(**pick(arguments, f"model data task length stride dtype overrides {COLUMNS}"))
+        evaluate(
+            **pick(
+                arguments,
+                f"model data task length stride memory codes language dtype overrides {COLUMNS}",
+            )
+        )
     )
 
 
@@ -91,7 +103,7 @@ def predict(arguments: Arguments) -> None:
     from pretrain_jax.tasks.registry import tasks_of
 
     texts = read_texts(arguments)
-    checkpoint = arguments.model = open_checkpoint(arguments.model)
+    checkpoint = arguments.model = open_checkpoint(arguments.model, arguments.language)
     if arguments.task in TASKS or (
         not arguments.task and not arguments.to and tasks_of(checkpoint)
     ):
@@ -112,7 +124,7 @@ def _fill_or_embed(arguments: Arguments, texts: Iterable[str]) -> None:
     from pretrain_jax.tasks.fill_mask import fill_mask
 
     loaded = _load(arguments)
-    fills = "lm" in loaded.model.heads and not loaded.model.family.is_decoder
+    fills = "lm" in loaded.model.heads and loaded.model.family.summary == 0
     if (arguments.task or ("fill-mask" if fills and not arguments.to else "embed")) == "fill-mask":
         require(not arguments.to, "--to is for --task embed.")
         for answer in fill_mask(loaded, texts, top=5 if arguments.top is None else arguments.top):

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,14 +14,15 @@ from tqdm import tqdm
 
 from pretrain_jax import files
 from pretrain_jax.data.corpus import FORMAT_VERSION, MANIFEST, SPLITS, Corpus
+from pretrain_jax.data.parts import Mixture
 from pretrain_jax.data.readers import read_lines
 from pretrain_jax.data.sources import Source
 from pretrain_jax.errors import UserError, require
 from pretrain_jax.text import words
-from pretrain_jax.text.boundaries import Passage, mark_document
+from pretrain_jax.text.boundaries import Passage, mark_document, mark_pair
 from pretrain_jax.text.loading import read_tokenizer
 from pretrain_jax.text.tokenizer import Tokenizer
-from pretrain_jax.text.training import train_tokenizer
+from pretrain_jax.text.training import train_on_mixture
 
 JOB = 1 << 19  # characters that a worker takes at a time
 JOBS_PER_SHARD = 512
@@ -47,14 +48,24 @@ class Settings:
         return files.fingerprint(float(self.held_out), segmenter)
 
 
-def cached_tokenizer(source: Source, kind: str, vocab_size: int, lowercase: bool) -> Tokenizer:
-    """Trains a tokenizer on `source`, unless that was done before."""
-    key = files.fingerprint(FORMAT_VERSION, source.fingerprint, kind, vocab_size, lowercase)
-    folder = files.cache_folder("tokenizers", key)
+def cached_tokenizer(
+    sources: Sequence[Source], kind: str, vocab_size: int, lowercase: bool, mixture: Mixture
+) -> Tokenizer:
+    """Trains a tokenizer on the parts of a corpus, unless that was done before."""
+    shares = [mixture.exponent, mixture.weights] if len(sources) > 1 else []
+    texts = [source.fingerprint for source in sources]
+    folder = files.cache_folder(
+        "tokenizers",
+        files.fingerprint(FORMAT_VERSION, *texts, kind, vocab_size, lowercase, *shares),
+    )
+
+    def shown(source: Source) -> Iterator[str]:
+        yield from tqdm(source.documents(), "Training a tokenizer", unit=" documents", **_BAR)
+
     with filelock.FileLock(folder / ".lock"):
         if not (folder / "tokenizer.json").exists():
-            documents = tqdm(source.documents(), "Training a tokenizer", unit=" documents", **_BAR)
-            train_tokenizer(documents, kind, vocab_size, lowercase).save(folder)
+            parts = list(map(shown, sources))
+            train_on_mixture(parts, mixture.shares, kind, vocab_size, lowercase).save(folder)
     return read_tokenizer(folder)
 
 
@@ -91,6 +102,7 @@ def prepare(
         )
         if not manifest["complete"]:
             tokenizer.save(folder)
+            manifest["parallel"] = source.is_parallel
             _write(folder, manifest, source, settings)
     return Corpus(folder)
 
@@ -114,8 +126,11 @@ def _write(folder: Path, manifest: dict[str, Any], source: Source, settings: Set
     workers = joblib.Parallel(
         -1 if len(head) == 8 else 1, return_as="generator", batch_size=1, idle_worker_timeout=5
     )
+    mark = mark_pair if source.is_parallel else mark_document
     results = workers(
-        joblib.delayed(_tokenize)(documents, number, folder, manifest["fingerprint"], settings)
+        joblib.delayed(_tokenize)(
+            documents, number, mark, folder, manifest["fingerprint"], settings
+        )
         for number, documents in itertools.chain(head, jobs)
     )
     writers = [SplitWriter(folder, split, manifest["shards"][split]) for split in SPLITS]
@@ -155,13 +170,13 @@ class _Result(NamedTuple):
 
 
 def _tokenize(
-    documents: list[str], job: int, folder: Path, fingerprint: str, settings: Settings
+    documents: list[str], job: int, mark: Any, folder: Path, fingerprint: str, settings: Settings
 ) -> _Result:
     tokenizer, segment = _tools(folder, fingerprint, settings.words)
     splits: tuple[list[Passage], list[Passage]] = [], []
     counts = {"jobs_done": 1, "documents": len(documents), "han_characters": 0, "han_words": 0}
     for number, document in enumerate(documents):
-        passage, han_characters, han_words = mark_document(document, tokenizer, segment)
+        passage, han_characters, han_words = mark(document, tokenizer, segment)
         counts["han_characters"] += han_characters
         counts["han_words"] += han_words
         # By content, so that copies of a document fall on one side. The first always trains.

@@ -61,6 +61,22 @@ def read_texts(path: Path, encoding: str = "utf-8", field: str = "") -> Iterator
     return _read(path, encoding, field, lambda lines: filter(str.strip, lines))
 
 
+def read_field(path: Path, encoding: str, field: str) -> Iterator[tuple[str, ...]]:
+    """Each record's value, or its list of values, as text."""
+
+    def parquet() -> Iterator[tuple[object, Any]]:
+        with open_parquet(path) as file:
+            column = text_field(file.schema_arrow.names, field, path)
+            for batch in file.iter_batches(4096, columns=[column]):
+                yield from ((path, {field: value}) for value in batch.column(0).to_pylist())
+
+    lines = ((f"{path}, line {n}", r) for n, r in json_objects(path, read_lines(path, encoding)))
+    for where, record in parquet() if suffix(path) == ".parquet" else lines:
+        value = {name.strip().lower(): v for name, v in record.items()}.get(field.lower())
+        require(value not in (None, "", []), f"{where} has no {field!r}.")
+        yield tuple(str(item).strip() for item in (value if isinstance(value, list) else [value]))
+
+
 def pieces(text: str) -> Iterator[str]:
     """The text without outer space, in parts of at most `PIECE` that end at a line or a word."""
     text, start = text.replace("\r\n", "\n").strip(), 0

@@ -29,6 +29,7 @@ class Draw(NamedTuple):
     passage: Passage
     elsewhere: Callable[[], Passage | None]  # unrelated text, unless the stream is too short
     rng: random.Random
+    part: str = ""  # of the corpus
 
 
 Sampler = Callable[[Draw], Row]
@@ -41,10 +42,16 @@ class Rows:
     """
 
     def __init__(
-        self, stream: Stream, sampler: Sampler, length: int, seed: int, copies: int = 0
+        self,
+        stream: Stream,
+        sampler: Sampler,
+        length: int,
+        seed: int,
+        copies: int = 0,
+        part: str = "",
     ) -> None:
         self.stream, self.sampler, self.length = stream, sampler, length
-        self.seed, self.copies = seed, copies
+        self.seed, self.copies, self.part = seed, copies, part
         self.per_epoch = -(-len(stream) // length)
         self.per_block = max(1, BLOCK // length)
         self.per_window = self.per_block * WINDOW
@@ -58,7 +65,7 @@ class Rows:
         epoch, place = divmod(example, self.per_epoch)
         window, place = divmod(place, self.per_window)
         rows = self._window(epoch, window)
-        rng = random.Random(f"{self.seed} {self.length} {example}")
+        rng = self._rng(example)
 
         def elsewhere() -> Passage | None:
             for _ in range(20):
@@ -67,7 +74,15 @@ class Rows:
                     return self._passage(epoch, other)
             return None
 
-        row = self.sampler(Draw(self.length, self._passage(epoch, rows[place]), elsewhere, rng))
+        return self._sample(self._passage(epoch, rows[place]), elsewhere, rng)
+
+    def _rng(self, example: int) -> random.Random:
+        return random.Random(f"{self.seed} {self.length} {example}{self.part and ' ' + self.part}")
+
+    def _sample(
+        self, passage: Passage, elsewhere: Callable[[], Passage | None], rng: random.Random
+    ) -> Row:
+        row = self.sampler(Draw(self.length, passage, elsewhere, rng, self.part))
         return row | {"key": np.array([rng.getrandbits(32), rng.getrandbits(32)], np.uint32)}
 
     def batch(self, examples: Sequence[int]) -> Row:
@@ -93,6 +108,40 @@ class Rows:
     def _passage(self, epoch: int, row: int) -> Passage:
         block, place = divmod(row, self.per_block)
         return self._block(epoch, block).cut(place * self.length, (place + REACH) * self.length)
+
+
+class Lanes(Rows):
+    """Rows in the stream's order. Example n goes on from example n - `lanes`, `advance` rows on."""
+
+    def __init__(
+        self,
+        stream: Stream,
+        sampler: Sampler,
+        length: int,
+        seed: int,
+        lanes: int,
+        advance: float,
+        part: str = "",
+    ) -> None:
+        super().__init__(stream, sampler, length, seed, part=part)
+        self.lanes, self.stride = lanes, round(advance * length)
+        self.per_epoch = -(-len(stream) // self.stride)
+        self.first = random.Random(seed).randrange(len(stream)) if seed else 0
+        self._stretch = functools.lru_cache(2 * lanes)(self._read_stretch)
+
+    def __getitem__(self, example: int) -> Row:
+        (turn, lane), rng = divmod(example, self.lanes), self._rng(example)
+        block, place = divmod(turn, self.per_block)
+        start, size = place * self.stride, REACH * self.length
+        passage = self._stretch(lane, block).cut(start, start + size)
+        return self._sample(
+            passage, lambda: self.stream.read(rng.randrange(len(self.stream)), size), rng
+        )
+
+    def _read_stretch(self, lane: int, block: int) -> Passage:
+        row = lane * -(-self.per_epoch // self.lanes) + block * self.per_block
+        size = self.per_block * self.stride + REACH * self.length
+        return self.stream.read(self.first + row * self.stride, size)
 
 
 def prefetch(make_batch: Callable[[int], Row], start: int, stop: int) -> Iterator[Row]:

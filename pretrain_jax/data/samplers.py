@@ -26,62 +26,43 @@ def next_tokens(draw: Draw, *, end_id: int) -> Row:
     return {"ids": stream[:length], "targets": stream[1 : length + 1], "document": document}
 
 
+def contiguous(draw: Draw, *, end_id: int) -> Row:
+    """As `next_tokens`, but exactly the row's stretch of the stream, so that memory joins up.
+
+    ids       b  c  d  e
+    targets   c <e> e  f
+    document  1  1  2  2    (1 goes on from the row before)
+    """
+    ids, begins = draw.passage.cut(0, draw.length + 1)
+    opens = begins == Begins.DOCUMENT
+    document = 1 + np.cumsum(opens[:-1], dtype=np.int32)
+    return {"ids": ids[:-1], "targets": np.where(opens[1:], end_id, ids[1:]), "document": document}
+
+
 def single_texts(draw: Draw, *, template: Template) -> Row:
     """A row of running text for a masked LM, each document's part in its own template."""
-    reader, examples = _Reader(draw.passage), []
+    reader, examples = Reader(draw.passage), []
     room = draw.length
     while (text := reader.take(room - template.overhead, 1, template.overhead + 1)) is not None:
         examples.append({"A": text})
         room -= len(text.ids) + template.overhead
-    return _lay_out(examples, template, draw.length)
+    return lay_out(examples, template, draw.length)
 
 
-def sentence_pairs(draw: Draw, *, template: Template, short_share: float) -> Row:
-    """A row of BERT's pairs. In half of them B follows A (label 0); else it is unrelated (1)."""
-    reader, rng = _Reader(draw.passage), draw.rng
-    room, capacity = draw.length, max(1, draw.length // 8)
-    examples: list[dict[str, Passage]] = []
-    pairs = np.zeros((capacity, 3), np.int32)
-    can_differ = draw.elsewhere() is not None  # else every label would be 0, so none is scored
-    while len(examples) < capacity and (most := room - template.overhead) >= 2:
-        wanted = rng.randint(2, most) if rng.random() < short_share else most
-        text = reader.take(most, 2, template.overhead + 2, wanted)
-        if text is None:
-            break
-        # One sentence is cut between words, for both labels, so that the cut gives nothing away.
-        inside = text.cut(1, len(text.ids))
-        cut = 1 + rng.choice(inside.find(Begins.SENTENCE) or inside.find(Begins.WORD) or [0])
-        first, second, label = text.cut(0, cut), text.cut(cut, len(text.ids)), 0
-        if rng.random() < 0.5:
-            other = _lookalike(draw, second, reader.at_sentence_end, most - cut)
-            if other is not None:
-                second, label = other, 1
-        pairs[len(examples)] = draw.length - room, label, can_differ
-        examples.append({"A": first, "B": second})
-        room -= cut + len(second.ids) + template.overhead
-    row = _lay_out(examples, template, draw.length)
-    return row | dict(zip(("pair_slot", "pair_label", "is_pair"), pairs.T, strict=True))
+def full_sentences(draw: Draw, *, template: Template, end_id: int) -> Row:
+    """RoBERTa's rows: one sequence that runs on into the next document, after an end token."""
+    passage, room = draw.passage, draw.length - template.overhead
+    start = [*passage.cut(0, draw.length // 2).find(Begins.SENTENCE), 0][0]
+    ids, begins = passage.cut(start, start + room)
+    seams = np.flatnonzero(begins[1:] == Begins.DOCUMENT) + 1
+    text = Passage(np.insert(ids, seams, end_id), np.insert(begins, seams, Begins.WORD))
+    row, first = lay_out([{"A": text.cut(0, room)}], template, draw.length), template.start("A", 0)
+    separators = seams + np.arange(len(seams))
+    row["maskable"][first + separators[separators < room]] = False
+    return row
 
 
-def _lookalike(draw: Draw, true: Passage, is_whole: bool, room: int) -> Passage | None:
-    """Unrelated text that starts and ends as `true` does, so that only meaning tells them apart."""
-    size, best = len(true.ids), None
-    for _ in range(8):
-        if (passage := draw.elsewhere()) is None:
-            break
-        starts = (passage.begins[: draw.length] == true.begins[0]).nonzero()[0]
-        start = int(starts[draw.rng.randrange(len(starts))]) if len(starts) else 0
-        after = passage.cut(start + 1, start + 1 + room)
-        limit = 1 + [*after.find(Begins.DOCUMENT), len(after.ids) - 1][0]
-        stops = [n + 1 for n in after.cut(0, limit).find(Begins.SENTENCE)] if is_whole else []
-        stop = min(stops, key=lambda n: abs(n - size)) if stops else min(size, limit)
-        best = passage.cut(start, start + max(stop, 1))
-        if stops or (not is_whole and limit >= size):
-            break
-    return best
-
-
-class _Reader:
+class Reader:
     """Hands out stretches of a passage that begin at a sentence and stay within a document."""
 
     def __init__(self, passage: Passage) -> None:
@@ -109,7 +90,7 @@ class _Reader:
         return None
 
 
-def _lay_out(examples: Sequence[Mapping[str, Passage]], template: Template, length: int) -> Row:
+def lay_out(examples: Sequence[Mapping[str, Passage]], template: Template, length: int) -> Row:
     ids, document, segment = np.zeros((3, length), np.int32)
     maskable, word_start = np.zeros((2, length), bool)
     slot = 0

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pretrain_jax import files
 from pretrain_jax.data import catalogue, readers
+from pretrain_jax.data.parallel import read_pairs
 from pretrain_jax.data.python_docs import python_docs
 from pretrain_jax.errors import require
 
@@ -58,6 +59,9 @@ class Source:
     parts: tuple[Path | str, ...]  # files, and names of TFDS data sets
     encoding: str = "utf-8"
     field: str = ""
+    name: str = ""  # as a part of a corpus
+    is_parallel: bool = False  # then a document is a text, a newline and its translation
+    only: tuple[str, ...] = ()  # a field, and the values that a record must have there
 
     @classmethod
     def find(cls, data: Data | None, encoding: str = "utf-8", field: str = "") -> "Source":
@@ -76,10 +80,13 @@ class Source:
             else (files.file_fingerprint(part), readers.suffix(part))
             for part in self.parts
         ]
-        return files.fingerprint(contents, self.encoding, self.field)
+        kind = [self.is_parallel, self.only] if self.is_parallel or self.only else []
+        return files.fingerprint(contents, self.encoding, self.field, *kind)
 
     def documents(self) -> Iterator[str]:
-        return self._read(readers.read_documents, readers.pieces)
+        return self._read(
+            readers.read_documents, (lambda text: [text]) if self.is_parallel else readers.pieces
+        )
 
     def texts(self) -> Iterator[str]:
         """Inputs for a model: one for each record, or for each line of plain text."""
@@ -91,12 +98,20 @@ class Source:
         split: Callable[[str], Iterable[str]],
     ) -> Iterator[str]:
         is_empty = True
-        for part in self.parts:
-            if isinstance(part, str):
+        for part in self.parts[:1] if self.is_parallel else self.parts:
+            if self.is_parallel:
+                texts: Iterable[str] = map(
+                    "\n".join, read_pairs(list(map(Path, self.parts)), self.encoding)
+                )
+            elif isinstance(part, str):
                 texts = catalogue.read_texts(part, self.field)
             else:
                 texts = read_file(part, self.encoding, self.field)
+            if self.only:
+                values = readers.read_field(Path(part), self.encoding, self.only[0])
+                texts = itertools.compress(texts, (value == self.only[1:] for value in values))
             for text in itertools.chain.from_iterable(map(split, texts)):
                 is_empty = False
                 yield text
-        require(not is_empty, f"There is no text in {', '.join(map(str, self.parts[:3]))}.")
+        where = ", ".join(map(str, self.parts[:3]))
+        require(not is_empty, f"There is no text in {where}{self.name and f' for {self.name}'}.")

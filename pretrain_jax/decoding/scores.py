@@ -31,6 +31,30 @@ def penalise(scores: Scores, history: History, slot: Int[Array, ""], how: Decodi
     return scores
 
 
+def draw(
+    logits: Float[Array, "*batch vocab"], points: Float[Array, "*batch"]
+) -> Int[Array, "*batch"]:
+    """A sample for each uniform point, where Gumbel noise would need a draw for every token."""
+    p = jax.nn.softmax(logits)
+    p = jnp.pad(p, [(0, 0)] * points.ndim + [(0, -p.shape[-1] % 128)]).reshape(
+        *points.shape, -1, 128
+    )
+
+    def find(p: Array, point: Array) -> tuple[Array, Array]:
+        """The first entry whose running total reaches the point, and how far into it that lies."""
+        mass = jnp.cumsum(p, -1)
+        point = point[..., None] * mass[..., -1:]
+        found = jnp.argmax((mass >= point) & (p > 0), -1, keepdims=True)
+        own, reached = (jnp.take_along_axis(x, found, -1) for x in (p, mass))
+        return found[..., 0], jnp.clip(1 - (reached - point) / own, 0, 1)[..., 0]
+
+    # A running total is slow, so it goes over blocks of tokens, and then through one block.
+    block, rest = find(p.sum(-1), 1 - points)
+    return (
+        128 * block + find(jnp.take_along_axis(p, block[..., None, None], -2)[..., 0, :], rest)[0]
+    )
+
+
 def narrow(scores: Scores, how: Decoding) -> Scores:
     """Temperature, then the best k, then the fewest tokens that hold probability p."""
     scores /= how.temperature or 1

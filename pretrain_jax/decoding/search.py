@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
-from pretrain_jax.decoding.scores import History, Scores, narrow, penalise
+from pretrain_jax.decoding.scores import History, Scores, draw, narrow, penalise
 from pretrain_jax.decoding.settings import Decoding
 
 # (cache, the token in `slot`, slot) -> (the logits for the slot after it, cache)
@@ -36,11 +36,8 @@ def sample(
     def write(history: History, slot: Array, logits: Scores, done: Array) -> tuple[History, Array]:
         scores = penalise(logits, history, slot, how)
         if how.samples:
-            # One uniform draw a row, where Gumbel noise would need one for every token.
             now = jax.vmap(jax.random.fold_in, (0, None))(keys, slot - first)
-            mass = jnp.cumsum(jax.nn.softmax(narrow(scores, how)), axis=-1)
-            point = (1 - jax.vmap(jax.random.uniform)(now)) * mass[:, -1]
-            token = jnp.argmax(mass >= point[:, None], axis=-1)
+            token = draw(narrow(scores, how), jax.vmap(jax.random.uniform)(now))
         else:
             token = jnp.argmax(scores, axis=-1)
         return history.at[:, slot].set(jnp.where(done, -1, token)), done | (token == end_id)

@@ -1,5 +1,6 @@
 """`load`: a workdir, a Hugging Face folder or a hub name."""
 
+import dataclasses
 from typing import NamedTuple
 
 from jax.sharding import Mesh
@@ -21,13 +22,15 @@ class Loaded(NamedTuple):
     tokenizer: Tokenizer
 
 
-def load(name: files.PathLike, *, mesh: Mesh | None = None, dtype: str = "float32") -> Loaded:
+def load(
+    name: files.PathLike, *, mesh: Mesh | None = None, dtype: str = "float32", language: str = ""
+) -> Loaded:
     """The model, its parameters and its tokenizer.
 
     The parameters go straight onto `mesh` (see `sharding.make_mesh`), or else onto the default
     device. They stay float32; `dtype` is what the model computes in.
     """
-    return load_checkpoint(open_checkpoint(name), mesh, dtype)
+    return load_checkpoint(open_checkpoint(name, language), mesh, dtype)
 
 
 def load_checkpoint(checkpoint: Checkpoint, mesh: Mesh | None, dtype: str) -> Loaded:
@@ -35,9 +38,16 @@ def load_checkpoint(checkpoint: Checkpoint, mesh: Mesh | None, dtype: str) -> Lo
     return Loaded(model, checkpoint.read_params(mesh), checkpoint.tokenizer)
 
 
-def open_checkpoint(name: files.PathLike | Checkpoint) -> Checkpoint:
-    if isinstance(name, Checkpoint):
-        return name
+def open_checkpoint(name: files.PathLike | Checkpoint, language: str = "") -> Checkpoint:
+    """`language` is that of the texts to come, for a model with language embeddings."""
+    checkpoint = name if isinstance(name, Checkpoint) else _open(name)
+    if not language:
+        return checkpoint
+    require(checkpoint.model.config.languages, "This model has no languages, so it takes none.")
+    return checkpoint.configured(language=language)
+
+
+def _open(name: files.PathLike) -> Checkpoint:
     folder = locate(name, weights=True)
     require(
         (folder / "config.json").is_file(),
@@ -50,4 +60,7 @@ def open_checkpoint(name: files.PathLike | Checkpoint) -> Checkpoint:
         ids <= rows,
         f"The tokenizer of {name} has {ids:,} tokens, but its embedding table only {rows:,} rows.",
     )
+    if layout := checkpoint.model.family.target:
+        opener = checkpoint.tokenizer.special_id(layout.split()[0])
+        return dataclasses.replace(checkpoint, model=checkpoint.model.clone(opener=opener))
     return checkpoint

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,11 @@ import tokenizers
 from flax.traverse_util import flatten_dict
 
 from pretrain_jax import files
-from pretrain_jax.errors import choose, require
+from pretrain_jax.errors import require
 from pretrain_jax.hub.checkpoint import Loaded, load
-from pretrain_jax.hub.table import Source, Table
+from pretrain_jax.hub.table import Source, Table, by_layer
 from pretrain_jax.hub.tables import TABLES
+from pretrain_jax.layers import TransformerConfig
 from pretrain_jax.layers.config import COMPUTE_FIELDS, TRAINING_FIELDS
 from pretrain_jax.models import Model
 from pretrain_jax.text.template import Template
@@ -32,22 +34,31 @@ def export(source: files.PathLike | Loaded, to: files.PathLike) -> dict[str, Any
     require(is_free, f"{to} already exists. Choose a new folder.")
     model, params, tokenizer = source if isinstance(source, tuple) else load(source)
     tables = {table.family.name: table for table in TABLES.values()}
-    table = choose("family to export", model.family.name, tables)
+    require(model.family.name in tables, f"transformers 5 has no {model.family.name} to export to.")
+    table = tables[model.family.name]
     class_name = _best_class(table, model)
-    heads = table.classes[class_name]
+    heads, has_base = table.classes[class_name], class_name not in table.bare
     config = _config(table, model, tokenizer) | {"architectures": [table.class_prefix + class_name]}
 
     parts: dict[Source, dict[int, Any]] = collections.defaultdict(dict)
     for path, array in flatten_dict(params["params"], sep="/").items():
         if path.split("/")[0] in ("transformer", *heads):
-            place = table.source(path, class_name, has_base=class_name != "Model")
+            place = table.source(path, class_name, has_base)
             assert place is not None
-            parts[place._replace(third=None)][place.third or 0] = array
-    tensors = {}
-    for place, thirds in parts.items():
-        whole = np.concatenate([thirds[n] for n in sorted(thirds)], dtype=np.float32)
-        tensors[place.name] = np.ascontiguousarray(whole.T if place.transposed else whole)
-    if "lm" in heads and "lm/bias" in table.names and not model.config.tie_output:
+            parts[place._replace(part=0)][place.part] = array
+    prefix, idle = table.prefix(has_base), table.idle(model.config)
+    tensors = {name.replace("@", prefix): np.zeros(idle[name], np.float32) for name in idle}
+    for place, arrays in parts.items():
+        whole = np.concatenate([arrays[n] for n in sorted(arrays)], dtype=np.float32)
+        shape = table.stored_shape(place, arrays[0].shape, model.config)
+        tensors[place.name] = np.ascontiguousarray(whole.T if place.transposed else whole).reshape(
+            shape
+        )
+    if (
+        "lm" in heads
+        and table.names.get("lm/bias", "").endswith(".bias")
+        and not model.config.tie_output
+    ):
         tensors[f"{table.output}.bias"] = tensors[table.names["lm/bias"]]
 
     to.parent.mkdir(parents=True, exist_ok=True)
@@ -68,12 +79,14 @@ def export(source: files.PathLike | Loaded, to: files.PathLike) -> dict[str, Any
 
 def _best_class(table: Table, model: Model) -> str:
     """A task's head counts most, then the language model's."""
-    worth = {"pooler": 1, "pair": 1, "lm": 4}
+    worth = {"generator": 0, "transform": 0, "pooler": 1, "pair": 1, "lm": 4}
     fitting = [name for name, heads in table.classes.items() if set(heads) <= set(model.heads)]
     require(fitting, f"No {table.class_prefix} class in transformers has the heads {model.heads}.")
     best = max(fitting, key=lambda name: sum(worth.get(h, 8) for h in table.classes[name]))
     lost = set(model.heads) - set(worth) - set(table.classes[best])
-    require(not lost, f"transformers' {table.class_prefix} has no {' or '.join(lost)} head.")
+    require(
+        not lost, f"No {table.class_prefix} class in transformers has our {' or '.join(lost)} head."
+    )
     return best
 
 
@@ -83,6 +96,8 @@ def _config(table: Table, model: Model, tokenizer: Tokenizer) -> dict[str, Any]:
         theirs[f"{key}_token_id"] = (
             tokenizer.special_id(role) if role in tokenizer.special else None
         )
+    if model.family.target:
+        theirs["decoder_start_token_id"] = tokenizer.special_id(model.family.target.split()[0])
     if {"classifier", "tagger"} & set(model.heads):
         theirs["id2label"] = dict(enumerate(model.labels))
         theirs["label2id"] = {label: n for n, label in enumerate(model.labels)}
@@ -92,15 +107,24 @@ def _config(table: Table, model: Model, tokenizer: Tokenizer) -> dict[str, Any]:
 
     # Whatever does not survive the way there and back, transformers cannot express.
     back = table.read_config(theirs | {"pad_token_id": tokenizer.pad_id})
-    for field in dataclasses.fields(back):
-        name = "mlp_width" if field.name == "mlp_ratio" else field.name
+    for name in (field.name for field in dataclasses.fields(back)):
         require(
             name in COMPUTE_FIELDS + TRAINING_FIELDS
-            or getattr(back, name) == getattr(model.config, name),
+            or _meaning(back, name) == _meaning(model.config, name),
             f"transformers' {table.class_prefix} cannot express "
             f"model.{name}={getattr(model.config, name)!r}, so this model cannot be exported.",
         )
     return theirs
+
+
+def _meaning(config: TransformerConfig, name: str) -> Any:
+    """A field's value, in a form that is equal wherever its effect is."""
+    if name == "masks":
+        return [re.sub(r"\s|,\s*room=\d+", "", text) for text in by_layer(config.masks, config)]
+    if name in ("rotary_bases", "hash_rounds"):
+        return by_layer(getattr(config, name), config)
+    sizes = {"mlp_ratio": "mlp_width", "head_width": "head_size", "embed_width": "table_width"}
+    return getattr(config, sizes.get(name, name))
 
 
 def _save_tokenizer(tokenizer: Tokenizer, model: Model, folder: Path) -> None:

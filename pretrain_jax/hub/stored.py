@@ -19,3 +19,8 @@ class Checkpoint:
     read_params: Callable[[Mesh | None], Params]  # without a mesh, onto the default device
     fingerprint: Callable[[], str]
     record: dict[str, Any] = dataclasses.field(default_factory=dict)  # a workdir's config.json
+
+    def configured(self, **fields: Any) -> "Checkpoint":
+        """With other values in fields that leave the weights' shapes alone."""
+        model = self.model.clone(config=self.model.config.replace(**fields))
+        return dataclasses.replace(self, model=model)

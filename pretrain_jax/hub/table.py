@@ -2,8 +2,8 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from pretrain_jax.errors import require
 from pretrain_jax.layers import TransformerConfig
@@ -23,12 +23,17 @@ ACTIVATIONS = {
 _OFF = {"add_cross_attention": False, "auto_map": None, "quantization_config": None}
 
 
+T = TypeVar("T")
+Shape = tuple[int, ...]
+
+
 class Source(NamedTuple):
     """Where one of our arrays lies among their tensors."""
 
     name: str
     transposed: bool = False
-    third: int | None = None  # which part of a fused query, key and value
+    part: int = 0  # of a tensor that fuses several, such as the query, key and value
+    parts: int = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +45,9 @@ class Table:
     # Their config key for each of our fields. `mlp_width` and `position_rows` stand for
     # `mlp_ratio` and `max_length`. Of several keys the first is read, and all are written.
     fields: Mapping[str, str | tuple[str, ...]]
-    # Their name for each of our modules or arrays. "{}" is a layer's number, "#n" a third of a
-    # tensor, and "@" the `base` that is absent when the Transformer was saved without a head.
+    # Their name for each of our modules or arrays. "{}" is a layer's number, "#0/3" the
+    # first third of a tensor, a final "^" its transpose, and "@" the `base` that is absent when
+    # the Transformer was saved without a head.
     names: Mapping[str, str]
     base: str
     output: str  # the module that holds the output table, if that is not the input table
@@ -50,6 +56,15 @@ class Table:
     fixed: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # like `_OFF`
     activations: Mapping[str, str] = dataclasses.field(default_factory=lambda: ACTIVATIONS)
     transposes_layers: bool = False  # GPT's Conv1D is [in, out], where a Linear is [out, in]
+    # For fields that are not one key each: from their config to ours, and back.
+    read: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda theirs: {}
+    write: Callable[[TransformerConfig], Mapping[str, Any]] = lambda config: {}
+    # The shape of the tensor of this name, given that of our array.
+    shape: Callable[[str, Shape, TransformerConfig], Shape] = lambda name, shape, config: shape
+    bare: tuple[str, ...] = ("Model",)  # the classes whose names lack the `base`
+    aliases: tuple[str, ...] = ()  # further names of the token table
+    # Tensors that every class holds, and some never use.
+    idle: Callable[[TransformerConfig], Mapping[str, Shape]] = lambda config: {}
 
     def keys(self, field: str) -> tuple[str, ...]:
         keys = self.fields[field]
@@ -68,13 +83,15 @@ class Table:
             ours["activation"] = self.activations[name]
         if "mlp_width" in ours:
             ours["mlp_ratio"] = ours.pop("mlp_width") / ours.get("width", usual.width)
-        if usual.position_offset:  # they count positions from the pad id
+        if self.family.positions_follow_pad:
             ours["position_offset"] = theirs.get("pad_token_id", 1) + 1
         if "position_rows" in ours:
             ours["max_length"] = ours.pop("position_rows") - ours.get("position_offset", 0)
         for field in {"dropout", "attention_dropout", "init_std"} & set(ours):
             ours[field] = float(ours[field])
-        return usual.replace(**ours, tie_output=theirs.get("tie_word_embeddings", True))
+        ours["tie_output"] = theirs.get("tie_word_embeddings", usual.tie_output)
+        ours |= self.read(theirs)
+        return usual.replace(**ours)
 
     def write_config(self, config: TransformerConfig) -> dict[str, Any]:
         activation = [k for k, v in self.activations.items() if v == config.activation]
@@ -82,10 +99,17 @@ class Table:
         ours = dataclasses.asdict(config) | {
             "activation": activation[0],
             "mlp_width": config.mlp_width,
+            "head_width": config.head_size,
+            "embed_width": config.table_width,
             "position_rows": config.max_length + config.position_offset,
         }
         theirs = {key: ours[field] for field in self.fields for key in self.keys(field)}
-        return {"model_type": self.model_type, "tie_word_embeddings": config.tie_output, **theirs}
+        theirs |= {"model_type": self.model_type, "tie_word_embeddings": config.tie_output}
+        return {**theirs, **self.write(config)}
+
+    def stored_shape(self, source: Source, ours: Shape, config: TransformerConfig) -> Shape:
+        fused = (ours[0] * source.parts, *ours[1:])
+        return self.shape(source.name, fused[:: -1 if source.transposed else 1], config)
 
     def source(self, path: str, class_name: str, has_base: bool) -> Source | None:
         """For the array at `path`, such as "transformer/layer_3/mlp/up/weight"."""
@@ -96,8 +120,31 @@ class Table:
         module, _, leaf = pattern.rpartition("/")
         if pattern not in names and module not in names:
             return None
-        name, _, third = names.get(pattern, names.get(module, "")).partition("#")
+        name = names.get(pattern, names.get(module, ""))
+        transposed = name.endswith("^") or (
+            leaf == "weight" and self.transposes_layers and bool(layer)
+        )
+        name, _, fused = name.removesuffix("^").partition("#")
         name = name if pattern in names else f"{name}.{leaf.replace('scale', 'weight')}"
-        name = name.format(layer and layer[1]).replace("@", f"{self.base}." if has_base else "")
-        transposed = leaf == "weight" and self.transposes_layers and layer is not None
-        return Source(name, transposed, int(third) if third else None)
+        name = name.format(layer and layer[1]).replace("@", self.prefix(has_base))
+        return Source(name, transposed, *map(int, filter(None, fused.split("/"))))
+
+    def prefix(self, has_base: bool) -> str:
+        return f"{self.base}." if has_base and self.base else ""
+
+
+def turns(values: Sequence[T]) -> tuple[T, ...]:
+    """The shortest list that gives these values when the layers take it in turn."""
+    sizes = range(1, len(values) + 1)
+    size = next(n for n in sizes if all(v == values[i % n] for i, v in enumerate(values)))
+    return tuple(values[:size])
+
+
+def by_layer(values: Sequence[T], config: TransformerConfig) -> list[T]:
+    return [values[n % len(values)] for n in range(config.layers)]
+
+
+def number_in(mask: str, function: str, place: int = 0) -> int:
+    """An argument of a call in a mask's text, or 0. Export checks that nothing else is there."""
+    call = re.search(rf"{function}\(([\d, ]+)\)", mask)
+    return int([*call[1].split(","), "0"][place]) if call else 0

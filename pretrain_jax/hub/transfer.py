@@ -1,19 +1,20 @@
-"""A run's first weights: new ones, or a checkpoint's under other heads and more tokens."""
+"""A run's first weights: new ones, or a checkpoint's under other heads and larger tables."""
 
 from collections.abc import Callable
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh
 from jaxtyping import Array
 
 from pretrain_jax import sharding
-from pretrain_jax.errors import require
 from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.models import Model, Params
 from pretrain_jax.text.tokenizer import Tokenizer
+
+_UNLABELLED = ("transformer", "lm", "transform", "pooler", "pair", "span", "detector", "generator")
 
 
 def starting_params(
@@ -28,20 +29,10 @@ def starting_params(
     layout = sharding.shardings(sharding.place(mesh, model.shapes()))["params"]
     parts = {}
     if origin:
-        require(
-            "lm" not in model.heads or "lm" in origin.model.heads,
-            f"{origin.folder} has no masked-LM head, so its pre-training cannot be continued.",
-        )
         parts = {k: v for k, v in origin.read_params(mesh)["params"].items() if k in layout}
         if model.labels != origin.model.labels:
-            parts = {
-                k: v
-                for k, v in parts.items()
-                if k in ("transformer", "lm", "pooler", "pair", "span")
-            }
-        if tokenizer.vocab_size > origin.tokenizer.vocab_size:
-            parts = _add_tokens(parts, model, origin, tokenizer, layout)
-
+            parts = {k: v for k, v in parts.items() if k in _UNLABELLED}
+        parts = _fit(parts, model, origin, tokenizer, layout, seed)
     if new := [name for name in layout if name not in parts]:
 
         def init(key: Array) -> Params:
@@ -54,27 +45,46 @@ def starting_params(
     return {"params": parts}
 
 
-def _add_tokens(
-    parts: Params, model: Model, origin: Checkpoint, tokenizer: Tokenizer, layout: Params
+def _fit(
+    parts: Params, model: Model, origin: Checkpoint, tokenizer: Tokenizer, layout: Params, seed: int
 ) -> Params:
-    """A new token starts as the mean of the pieces that used to spell it."""
-    old = origin.tokenizer
+    """The origin's arrays at the model's shapes."""
+    shapes = flatten_dict({name: model.shapes()["params"][name] for name in parts}, sep="/")
+    old, was, now = origin.tokenizer, origin.model.config, model.config
     new_ids = range(old.vocab_size, tokenizer.vocab_size)
+    arrays = flatten_dict(parts, sep="/")
+    same_shapes = {p: a.shape for p, a in arrays.items()} == {
+        p: s.value.shape for p, s in shapes.items()
+    }
+    if same_shapes and not new_ids and was.position_offset == now.position_offset:
+        return parts
     spellings = old.ids([tokenizer.piece(id_) for id_ in new_ids])
     owners = np.repeat(np.arange(len(new_ids)), list(map(len, spellings)))
     counts = np.maximum(1, list(map(len, spellings)))
     pieces = np.array([id_ for spelling in spellings for id_ in spelling], int)
 
-    def grow(array: Array, shape: nn.Partitioned) -> Array:
-        if "vocab" not in shape.names:
-            return array
-        means = (jax.ops.segment_sum(array[pieces], owners, len(new_ids)).T / counts).T
-        extra = [(0, model.config.vocab_size - len(array))] + [(0, 0)] * (array.ndim - 1)
-        return jnp.pad(array, extra).at[new_ids.start : new_ids.stop].set(means)
+    def fit(path: str, arrays: dict[str, Array], fresh: Array) -> Array:
+        # Longformer's global projections start as the local ones, and a new token table as ours.
+        array = arrays.get(path, arrays.get(path.replace("global_", "")))
+        if "source_encoder/embeddings/tokens" in path and array is None:
+            array = arrays[path.replace("source_encoder/", "")]
+        name, rows = path.rpartition("/")[2], len(fresh)
+        if array is None:  # a table that is added to others must not disturb them
+            return fresh * (name not in ("segments", "languages", "distances"))
+        if "vocab" in shapes[path].names:  # a new token is the mean of the pieces that spelt it
+            means = (jax.ops.segment_sum(array[pieces], owners, len(new_ids)).T / counts).T
+            grown = jnp.zeros_like(fresh).at[: len(array)].set(array)
+            return grown.at[new_ids.start : new_ids.stop].set(means)
+        if name == "positions":  # tiled, which keeps what heads know of their neighbours
+            return array[
+                was.position_offset + (np.arange(rows) - now.position_offset) % was.max_length
+            ]
+        if name == "segments":
+            return array[np.arange(rows) % len(array)]
+        return array if array.shape == fresh.shape else fresh
 
-    shapes = {name: model.shapes()["params"][name] for name in parts}
-    grow_all = jax.jit(
-        lambda parts: jax.tree.map(grow, parts, shapes),
-        out_shardings={name: layout[name] for name in parts},
-    )
-    return grow_all(parts)
+    def fit_all(arrays: dict[str, Array]) -> Params:
+        fresh = flatten_dict(model.init_params(jax.random.key(seed))["params"], sep="/")
+        return unflatten_dict({path: fit(path, arrays, fresh[path]) for path in shapes}, sep="/")
+
+    return jax.jit(fit_all, out_shardings={name: layout[name] for name in parts})(arrays)

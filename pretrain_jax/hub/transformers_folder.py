@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 from pretrain_jax import files, sharding
 from pretrain_jax.errors import UserError, require
 from pretrain_jax.hub.stored import Checkpoint
-from pretrain_jax.hub.table import Source, Table
+from pretrain_jax.hub.table import Shape, Source, Table
 from pretrain_jax.hub.tables import TABLES
 from pretrain_jax.hub.tensors import Tensor, open_tensors, weight_files
 from pretrain_jax.layers import TransformerConfig
@@ -29,7 +29,7 @@ def open_folder(folder: Path) -> Checkpoint:
     try:
         table, class_name = _identify(theirs)
         config = table.read_config(theirs)
-    except (UserError, TypeError) as error:
+    except (UserError, TypeError, KeyError) as error:
         raise UserError(f"{folder / 'config.json'}: {error}") from None
     require(
         any((folder / name).exists() for name in VOCABULARY_FILES[:3])
@@ -42,21 +42,33 @@ def open_folder(folder: Path) -> Checkpoint:
 
     # Pre-trained files often hold more of these heads than their class uses.
     declared = table.classes[class_name]
-    widest = Model(table.family, config, ("lm", "pooler", "pair", *declared), _labels(theirs))
+    widest = Model(
+        table.family, config, ("lm", "transform", "pooler", "pair", *declared), _labels(theirs)
+    )
     shapes = flatten_dict(nn.unbox(widest.shapes())["params"], sep="/")
     sources = {p: s for p in shapes if (s := table.source(p, class_name, has_base))}
     for path, source in sources.items():  # RoBERTa's classifier has its own pooler
         if (usual := table.source(path, "", has_base)) and usual.name != source.name:
             tensors.pop(usual.name, None)
-    _resolve_ties(tensors, sources, table, config, folder)
+    claimed = {source.name for source in sources.values()}
+    for name in table.idle(config):
+        if (name := name.replace("@", table.prefix(has_base))) not in claimed:
+            tensors.pop(name, None)
+    if theirs.get("tie_word_embeddings") and not config.tie_output:  # T5 1.1, as version 5 saves it
+        tokens = tensors.get(sources["transformer/embeddings/tokens"].name)
+        tensors = (
+            {f"{table.output}.weight": tokens} | tensors if tokens and "lm" in declared else tensors
+        )
+    _resolve_ties(tensors, sources, table, config, folder, has_base)
     _restore_pruned_heads(tensors, sources, theirs.get("pruned_heads") or {}, config)
 
     parts = {path.split("/")[0] for path, source in sources.items() if source.name in tensors}
     parts |= {"transformer", *(head for head in declared if class_name != "Model")}
-    if table.family.is_decoder and config.tie_output:
-        parts.add("lm")
+    if table.family.is_decoder and not any(path.startswith("lm/") for path in shapes):
+        parts.add("lm")  # it is only the token table
     sources = {path: source for path, source in sources.items() if path.split("/")[0] in parts}
-    _check(tensors, sources, shapes, folder)
+    wanted = {s.name: table.stored_shape(s, shapes[p].shape, config) for p, s in sources.items()}
+    _check(tensors, wanted, folder)
     heads = tuple(head for head in dict.fromkeys(widest.heads) if head in parts)
     has_labels = {"classifier", "tagger"} & parts
     other_labels = tuple((theirs.get("task_specific_params") or {}).get("labels", ()))
@@ -83,7 +95,8 @@ def _identify(theirs: dict[str, Any]) -> tuple[Table, str]:
     # By its ending, since many an XLM-R calls itself a RoBERTa.
     endings = [name for name in table.classes if architecture.endswith(name)]
     require(
-        endings and (max(endings, key=len) != "Model" or "Head" not in architecture),
+        endings
+        and (max(endings, key=len) != "Model" or not re.search("Head|Encoder", architecture)),
         f"The architecture {architecture} is not supported. These are: "
         f"{', '.join(table.class_prefix + name for name in table.classes)}.",
     )
@@ -102,12 +115,13 @@ def _resolve_ties(
     table: Table,
     config: TransformerConfig,
     folder: Path,
+    has_base: bool,
 ) -> None:
     """A tied tensor may be saved under either of its names, or under both."""
-    twins = {"lm/bias": f"{table.output}.bias"}
-    if config.tie_output:
-        twins["transformer/embeddings/tokens"] = f"{table.output}.weight"
-    for path, twin in twins.items():
+    tokens, twins = "transformer/embeddings/tokens", [("lm/bias", f"{table.output}.bias")]
+    twins += [(tokens, alias.replace("@", table.prefix(has_base))) for alias in table.aliases]
+    twins += [(tokens, f"{table.output}.weight")] * config.tie_output
+    for path, twin in twins:
         if path not in sources or twin not in tensors or twin == (name := sources[path].name):
             continue
         other = tensors.pop(twin)
@@ -136,7 +150,7 @@ def _restore_pruned_heads(
         if source.name in done or source.name not in tensors:
             continue
         kept = np.repeat(~np.isin(range(config.heads), pruned[found[1]]), config.head_size)
-        kept = np.tile(kept, 1 if source.third is None else 3)
+        kept = np.tile(kept, source.parts)
         axis = -1 if (found[2] == "out") != source.transposed else 0
         small = tensors[source.name].read().swapaxes(0, axis)
         if len(small) == kept.sum():  # otherwise `_check` names it
@@ -147,20 +161,15 @@ def _restore_pruned_heads(
         done.add(source.name)
 
 
-def _check(
-    tensors: dict[str, Tensor], sources: dict[str, Source], shapes: dict[str, Any], folder: Path
-) -> None:
-    wanted = {source.name for source in sources.values()}
+def _check(tensors: dict[str, Tensor], wanted: dict[str, Shape], folder: Path) -> None:
     unexpected = [n for n in tensors if n not in wanted and not _CONSTANTS.fullmatch(n)]
     problems = [
         f"{label}: {_listed(names)}"
-        for label, names in (("missing", wanted - set(tensors)), ("unexpected", unexpected))
+        for label, names in (("missing", set(wanted) - set(tensors)), ("unexpected", unexpected))
         if names
     ]
     require(not problems, f"The tensors in {folder} do not fit its config; {'; '.join(problems)}.")
-    for path, (name, transposed, third) in sources.items():
-        rows, *columns = shapes[path].shape
-        shape = (rows * (1 if third is None else 3), *columns)[:: -1 if transposed else 1]
+    for name, shape in wanted.items():
         require(
             tensors[name].shape == shape,
             f"{folder}: {name} has shape {tensors[name].shape}, but the config makes it {shape}.",
@@ -174,6 +183,7 @@ def _listed(names: Iterable[str]) -> str:
 
 def _read(tensors: dict[str, Tensor], source: Source, like: jax.ShapeDtypeStruct) -> jax.Array:
     array = tensors[source.name].read().astype(np.float32, copy=False)
-    array = array.T if source.transposed else array
-    array = array if source.third is None else np.split(array, 3)[source.third]
+    fused = (like.shape[0] * source.parts, *like.shape[1:])
+    array = array.reshape(fused[::-1]).T if source.transposed else array.reshape(fused)
+    array = np.split(array, source.parts)[source.part]
     return jax.make_array_from_callback(like.shape, like.sharding, array.__getitem__)

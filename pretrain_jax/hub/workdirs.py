@@ -37,8 +37,10 @@ def open_workdir(workdir: Workdir) -> Checkpoint:
     require(workdir.steps(), f"{workdir.path} has no checkpoint yet.")
     step = best_step(workdir) if "task" in record else workdir.steps()[-1]
     described = record["model"]
-    # How the run was computed says nothing about the machine that opens it.
-    config = TransformerConfig(**described["config"]).replace(route="auto", remat=False)
+    # How the run was computed says nothing about the machine that opens it, or the text to come.
+    config = TransformerConfig(**described["config"]).replace(
+        route="auto", remat=False, language=""
+    )
     imports = [name for mask in config.masks for name in imported_names(mask)]
     for name in (*imports, record["config"].get("recipe", "")):
         declared.refuse_code_in(workdir.path, name)

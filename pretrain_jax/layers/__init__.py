@@ -1,11 +1,13 @@
 """The one Transformer and its parts, as stateless `flax.linen` modules."""
 
+from pretrain_jax.layers.attention import Attention
 from pretrain_jax.layers.basic import Dense, Norm
-from pretrain_jax.layers.block import MLP, Attention, Block
-from pretrain_jax.layers.cache import Cache
+from pretrain_jax.layers.block import MLP, Block
+from pretrain_jax.layers.cache import Cache, Memory
 from pretrain_jax.layers.config import TransformerConfig
 from pretrain_jax.layers.embeddings import Embeddings
-from pretrain_jax.layers.transformer import Output, Transformer
+from pretrain_jax.layers.stack import Output
+from pretrain_jax.layers.transformer import Transformer
 
 __all__ = [
     "MLP",
@@ -14,6 +16,7 @@ __all__ = [
     "Cache",
     "Dense",
     "Embeddings",
+    "Memory",
     "Norm",
     "Output",
     "Transformer",

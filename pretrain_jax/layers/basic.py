@@ -1,7 +1,8 @@
 """Linear maps and norms whose parameters name their logical axes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -11,9 +12,9 @@ from jaxtyping import Array, Float
 
 
 def parameter(
-    module: nn.Module, name: str, init: Callable[..., Array], **axes: int
+    module: nn.Module, name: str, init: Callable[..., Array], axes: Mapping[Any, int]
 ) -> Float[Array, "..."]:
-    """A float32 parameter: `parameter(self, "weight", init, mlp=3072, width=768)`."""
+    """A float32 parameter: `parameter(self, "weight", init, {"mlp": 3072, "width": 768})`."""
     named: Callable[..., Array] = nn.with_logical_partitioning(init, tuple(axes))  # type: ignore[assignment]
     return module.param(name, named, tuple(axes.values()), jnp.float32)
 
@@ -41,7 +42,7 @@ class Dense(nn.Module):
     """x @ weight.T + bias, in the dtype of x."""
 
     outputs: int
-    std: float = 0.02
+    std: float = 0.02  # 0 is 1/sqrt(inputs)
     axes: tuple[str, str] = ("width", "outputs")  # of the input and the output
     use_bias: bool = True
     weight_init: Callable[..., Array] | None = None  # in place of a normal of `std`
@@ -49,28 +50,44 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         inputs, outputs = {self.axes[0]: x.shape[-1]}, {self.axes[1]: self.outputs}
-        init = self.weight_init or normal(self.std)
-        y = linear(x, parameter(self, "weight", init, **outputs, **inputs).astype(x.dtype))
+        init = self.weight_init or normal(self.std or x.shape[-1] ** -0.5)
+        y = linear(x, parameter(self, "weight", init, outputs | inputs).astype(x.dtype))
         if self.use_bias:
-            y += parameter(self, "bias", initializers.zeros, **outputs).astype(x.dtype)
+            y += parameter(self, "bias", initializers.zeros, outputs).astype(x.dtype)
         return y
 
 
 class Norm(nn.Module):
-    """Layer normalisation, computed in float32."""
+    """Computed in float32. An "unbiased" norm adds no bias, and "rms" also keeps the mean."""
 
     epsilon: float
+    kind: str = "layer"
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-        scale = parameter(self, "scale", initializers.ones, features=x.shape[-1])
-        bias = parameter(self, "bias", initializers.zeros, features=x.shape[-1])
+        shape = {"features": x.shape[-1]}
+        scale = parameter(self, "scale", initializers.ones, shape)
+        bias = parameter(self, "bias", initializers.zeros, shape) if self.kind == "layer" else None
 
         @jax.checkpoint  # cheaper to redo than to keep its float32 copies for the backward pass
-        def normalise(x: Array, scale: Array, bias: Array) -> Array:
+        def normalise(x: Array, scale: Array, bias: Array | None) -> Array:
             y = x.astype(jnp.float32)
-            y -= y.mean(-1, keepdims=True)
-            y *= jax.lax.rsqrt(jnp.square(y).mean(-1, keepdims=True) + self.epsilon)
-            return (y * scale + bias).astype(x.dtype)
+            y = y if self.kind == "rms" else y - y.mean(-1, keepdims=True)
+            y = y * jax.lax.rsqrt(jnp.square(y).mean(-1, keepdims=True) + self.epsilon) * scale
+            return (y if bias is None else y + bias).astype(x.dtype)
 
         return normalise(x, scale, bias)
+
+
+def in_chunks(function: Callable[..., Array], chunks: int, *arrays: Array) -> Array:
+    """`function` of [batch, n, ...] arrays, a stretch of positions at a time in both passes."""
+    batch, length = arrays[0].shape[:2]
+    if chunks <= 1:
+        return function(*arrays)
+
+    def split(x: Array) -> Array:
+        x = jnp.pad(x, [(0, 0), (0, -length % chunks)] + [(0, 0)] * (x.ndim - 2))
+        return x.reshape(batch, chunks, -1, *x.shape[2:]).swapaxes(0, 1)
+
+    parts = jax.lax.map(jax.checkpoint(lambda part: function(*part)), tuple(map(split, arrays)))
+    return parts.swapaxes(0, 1).reshape(batch, -1, *parts.shape[3:])[:, :length]

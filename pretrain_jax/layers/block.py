@@ -1,100 +1,103 @@
 """One Transformer layer: attention, then an MLP, each on a residual branch."""
 
-from typing import NamedTuple
+import functools
 
 import flax.linen as nn
 import jax
-from jaxtyping import Array, Float
 
-from pretrain_jax.attention import Bias, Mask, Tokens, attend, attention_weights
-from pretrain_jax.layers import local_init
-from pretrain_jax.layers.basic import Dense, Norm
+from pretrain_jax.attention import Mask, same_document
+from pretrain_jax.layers.attention import Attended, Attention, States, View, attention_class
+from pretrain_jax.layers.basic import Dense, Norm, in_chunks
 from pretrain_jax.layers.cache import LayerCache
 from pretrain_jax.layers.config import ACTIVATIONS, TransformerConfig
 from pretrain_jax.noise import Noise
 from pretrain_jax.sharding import constrain
-
-States = Float[Array, "batch n width"]
-
-
-class View(NamedTuple):
-    """What a layer's queries may look at. Without `keys`, that is the queries themselves."""
-
-    queries: Tokens
-    keys: Tokens | None = None
-    source: Float[Array, "batch k width"] | None = None  # the keys' states, if not the input's
-    bias: Bias | None = None
-    cache: LayerCache | None = None
-
-
-class Attended(NamedTuple):
-    states: States
-    cache: LayerCache | None
-    weights: Float[Array, "batch heads n k"] | None
-
-
-class Attention(nn.Module):
-    config: TransformerConfig
-
-    @nn.compact
-    def __call__(
-        self, x: States, view: View, noise: Noise, mask: Mask, keep_weights: bool = False
-    ) -> Attended:
-        config = self.config
-
-        def project(name: str, x: States) -> Float[Array, "batch n heads size"]:
-            is_local = config.local_init and name != "value"
-            init = local_init.projection(config, turned=name == "query") if is_local else None
-            y = Dense(config.width, config.init_std, ("width", "heads"), True, init, name=name)(x)
-            return constrain(y.reshape(*x.shape[:2], config.heads, -1), "batch", None, "heads")
-
-        source = x if view.source is None else view.source
-        q, k, v = project("query", x), project("key", source), project("value", source)
-        cache = view.cache
-        if cache is not None:
-            cache = cache.write(view.queries.slot[0, 0], k, v)
-            k, v = cache.keys.swapaxes(1, 2), cache.values.swapaxes(1, 2)
-        pattern = view.queries, view.keys or view.queries, mask, view.bias
-        y = attend(
-            q, k, v, *pattern, dropout=config.attention_dropout, noise=noise, route=config.route
-        )
-        y = Dense(config.width, config.residual_std, ("heads", "width"), name="out")(
-            y.reshape(x.shape)
-        )
-        return Attended(y, cache, attention_weights(q, k, *pattern) if keep_weights else None)
 
 
 class MLP(nn.Module):
     config: TransformerConfig
 
     @nn.compact
-    def __call__(self, x: States) -> States:
-        config = self.config
-        x = Dense(config.mlp_width, config.init_std, ("width", "mlp"), name="up")(x)
+    def __call__(self, x: States, noise: Noise | None = None) -> States:
+        config, activation = self.config, ACTIVATIONS[self.config.activation]
+        has_bias = config.biases != "none"
+
+        def widen(name: str) -> States:
+            dense = Dense(config.mlp_width, config.init_std, ("width", "mlp"), has_bias, name=name)
+            return constrain(dense(x), "batch", None, "mlp")
+
         # The activation is cheaper to redo than its intermediate values are to keep.
-        x = jax.checkpoint(ACTIVATIONS[config.activation])(constrain(x, "batch", None, "mlp"))
-        return Dense(config.width, config.residual_std, ("mlp", "width"), name="down")(x)
+        if config.gated:
+            y = jax.checkpoint(lambda a, b: activation(a) * b)(widen("gate"), widen("gated_up"))
+        else:
+            y = jax.checkpoint(activation)(widen("up"))
+        y = noise.drop(y, config.dropout) if noise and config.drop_inner else y
+        return Dense(config.width, config.residual_std, ("mlp", "width"), has_bias, name="down")(y)
 
 
 class Block(nn.Module):
     config: TransformerConfig
+    depth: int = 0
 
-    @nn.compact
+    def setup(self) -> None:
+        config = self.config
+        norm = functools.partial(Norm, config.norm_epsilon, config.norm)
+        self.attention = attention_class(config, self.depth)(config, self.depth)
+        self.cross_attention = Attention(config.replace(positions="learned"))
+        self.mlp = MLP(config)
+        self.attention_norm, self.cross_norm, self.mlp_norm = norm(), norm(), norm()
+
     def __call__(
+        self,
+        x: States,
+        view: View,
+        noise: Noise,
+        mask: Mask,
+        keep_weights: bool = False,
+        cross: View | None = None,
+    ) -> tuple[Attended, LayerCache | None]:
+        """Also returns the keys and values that it made of `cross`, the encoder's states."""
+
+        def add(x: States, y: States, norm: Norm) -> States:
+            x = constrain(x + y, "batch")
+            return norm(x) if self.config.norm_place == "post" else x
+
+        attended, projected = self.attend(x, view, noise, mask, keep_weights), None
+        x = add(x, attended.states, self.attention_norm)
+        if cross is not None:
+            y, projected = self.consult(x, cross, noise)
+            x = add(x, y, self.cross_norm)
+        x = add(x, self.feed(x, noise), self.mlp_norm)
+        return attended._replace(states=x), projected
+
+    def attend(
         self, x: States, view: View, noise: Noise, mask: Mask, keep_weights: bool = False
     ) -> Attended:
         config = self.config
-        norms = [Norm(config.norm_epsilon, name=name) for name in ("attention_norm", "mlp_norm")]
+        is_normalised = self.depth == 0 and config.embed_norm and not config.share_layers
+        if config.norm_place == "pre" and not is_normalised:
+            x, source = jax.tree.map(self.attention_norm, (x, view.source))
+            view = view._replace(source=source)
+        attended = self.attention(x, view, noise.at(2), mask, keep_weights)
+        return attended._replace(states=noise.at(0).drop(attended.states, config.dropout))
 
-        def enter(x: States, branch: int) -> States:
-            return norms[branch](x) if config.norm_place == "pre" else x
+    def consult(self, x: States, cross: View, noise: Noise) -> tuple[States, LayerCache | None]:
+        assert cross.keys is not None
+        y = self.cross_norm(x) if self.config.norm_place == "pre" else x
+        # The beams of one source are its row's queries, so that its keys are not repeated.
+        rows = len(cross.keys.slot)
+        y, queries = jax.tree.map(lambda a: a.reshape(rows, -1, *a.shape[2:]), (y, cross.queries))
+        found = self.cross_attention(
+            y, cross._replace(queries=queries), noise.at(3), same_document()
+        )
+        return noise.at(4).drop(found.states.reshape(x.shape), self.config.dropout), found.cache
 
-        def leave(x: States, y: States, branch: int) -> States:
-            x = constrain(x + noise.at(branch).drop(y, config.dropout), "batch")
-            return norms[branch](x) if config.norm_place == "post" else x
-
-        attention = Attention(config, name="attention")
-        attended = attention(enter(x, 0), view, noise.at(2), mask, keep_weights)
-        x = leave(x, attended.states, 0)
-        x = leave(x, MLP(config, name="mlp")(enter(x, 1)), 1)
-        return attended._replace(states=x)
+    def feed(self, x: States, noise: Noise) -> States:
+        config = self.config
+        x = self.mlp_norm(x) if config.norm_place == "pre" else x
+        if 0 < config.mlp_chunk < x.shape[1] and not (config.drop_inner or self.is_initializing()):
+            mlp = functools.partial(MLP(config, parent=None).apply, self.mlp.variables)
+            x = in_chunks(mlp, -(-x.shape[1] // config.mlp_chunk), x)
+        else:
+            x = self.mlp(x, noise.at(5))
+        return noise.at(1).drop(x, config.dropout)

@@ -1,4 +1,6 @@
-"""Keys and values of earlier tokens, for decoding."""
+"""What a Transformer keeps of other tokens: a cache for decoding, a source, a memory."""
+
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -6,6 +8,7 @@ from flax import struct
 from jaxtyping import Array, Float, Int
 
 from pretrain_jax.attention import Tokens
+from pretrain_jax.attention.tokens import join
 from pretrain_jax.layers.config import TransformerConfig
 
 # Heads come before slots so that a step reads the cache without transposing it.
@@ -42,3 +45,43 @@ class Cache:
         shape = (batch, config.heads, capacity, config.head_size)
         zeros = jnp.zeros(shape, config.compute_dtype)
         return cls(tokens, (LayerCache(zeros, zeros),) * config.layers)
+
+
+class Encoded(struct.PyTreeNode):
+    """An encoder's states, and once a decoder has read them, each layer's keys and values."""
+
+    states: Float[Array, "batch k width"]
+    tokens: Tokens
+    layers: tuple[LayerCache, ...] = ()
+
+
+@struct.dataclass
+class Memory:
+    """Each layer's inputs for the tokens just before a row (Transformer-XL).
+
+    Its slots count up to -1. Only the text that the row's document 1 continues is valid.
+    """
+
+    tokens: Tokens
+    layers: tuple[Float[Array, "batch memory width"], ...]
+
+    @classmethod
+    def empty(cls, config: TransformerConfig, batch: int, *features: str) -> "Memory":
+        tokens = Tokens.of(jnp.zeros((batch, config.memory), int), **dict.fromkeys(features, 0))
+        # In float32, so that a run can resume at another precision.
+        layers = tuple(
+            jnp.zeros((batch, config.memory, config.width)) for _ in range(config.layers)
+        )
+        return cls(tokens.replace(slot=tokens.slot - config.memory), layers)
+
+    def after(self, tokens: Tokens, inputs: Sequence[Float[Array, "batch n width"]]) -> "Memory":
+        """With these tokens added."""
+        size, count = self.tokens.slot.shape[1], tokens.slot.shape[1]
+        latest, layers = jax.tree.map(
+            lambda x: x[:, count:], join((self.tokens, self.layers), (tokens, tuple(inputs)))
+        )
+        valid = latest.valid & (latest.document == tokens.document[:, -1:])
+        slot = jnp.broadcast_to(jnp.arange(-size, 0), valid.shape)
+        features = jax.tree.map(jnp.zeros_like, latest.features)
+        kept = Tokens(slot, valid.astype(jnp.int32), slot, valid, latest.last, features)
+        return Memory(kept, jax.lax.stop_gradient(layers))

@@ -7,6 +7,7 @@ start as rotating pairs in the first columns, and a head's queries turn them by 
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -30,7 +31,7 @@ def _fill(corner: np.ndarray) -> Callable[..., Array]:
 def positions(config: TransformerConfig) -> Callable[..., Array]:
     angles = np.outer(np.arange(config.position_offset + config.max_length), _frequencies(config))
     waves = np.hstack([np.cos(angles), np.sin(angles)])
-    return _fill(waves * config.position_std * np.sqrt(2 * config.heads))
+    return _fill(waves * config.position_std * np.sqrt(2 * config.table_width / config.head_size))
 
 
 def projection(config: TransformerConfig, turned: bool) -> Callable[..., Array]:
@@ -41,3 +42,13 @@ def projection(config: TransformerConfig, turned: bool) -> Callable[..., Array]:
         cos, sin = (np.diag(f(offset * _frequencies(config))) for f in (np.cos, np.sin))
         blocks.append(np.block([[cos, sin], [-sin, cos]]))
     return _fill(np.hstack(blocks).T)
+
+
+def widening(config: TransformerConfig) -> Callable[..., Array]:
+    """The projection of narrow embeddings, which hands those first columns on."""
+
+    def init(key: Array, shape: tuple[int, int], dtype: jnp.dtype) -> Array:
+        weight = jax.random.normal(key, shape, dtype) * shape[1] ** -0.5
+        return weight.at[: config.head_size].set(jnp.eye(config.head_size, shape[1]))
+
+    return init

@@ -23,7 +23,9 @@ class CRF(nn.Module):
 
     @nn.compact
     def __call__(self, _: Any = None) -> Float[Array, "tags+1 tags+1"]:
-        return parameter(self, "transitions", zeros, before=self.tags + 1, after=self.tags + 1)
+        return parameter(
+            self, "transitions", zeros, {"before": self.tags + 1, "after": self.tags + 1}
+        )
 
 
 class Biaffine(nn.Module):
@@ -33,11 +35,11 @@ class Biaffine(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch features"]:
-        parameter(self, "root", normal(0.5), features=ARC + RELATION)
-        parameter(self, "arc", zeros, rows=ARC, columns=ARC)
-        parameter(self, "head_bias", zeros, features=ARC)
-        parameter(self, "relation", zeros, rows=RELATION, columns=self.relations * RELATION)
-        parameter(self, "linear", zeros, rows=2 * RELATION, columns=self.relations)
+        parameter(self, "root", normal(0.5), {"features": ARC + RELATION})
+        parameter(self, "arc", zeros, {"rows": ARC, "columns": ARC})
+        parameter(self, "head_bias", zeros, {"features": ARC})
+        parameter(self, "relation", zeros, {"rows": RELATION, "columns": self.relations * RELATION})
+        parameter(self, "linear", zeros, {"rows": 2 * RELATION, "columns": self.relations})
         features = Dense(2 * (ARC + RELATION), x.shape[-1] ** -0.5, name="dense")(x)
         return jax.nn.leaky_relu(features, 0.1)
 
@@ -71,8 +73,10 @@ class Transitions(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch features"]:
-        parameter(self, "absent", normal(0.5), rows=2, columns=PLACES * HIDDEN)  # no word; the root
-        parameter(self, "out", zeros, rows=HIDDEN, columns=1 + 2 * self.relations)
+        parameter(
+            self, "absent", normal(0.5), {"rows": 2, "columns": PLACES * HIDDEN}
+        )  # no word; the root
+        parameter(self, "out", zeros, {"rows": HIDDEN, "columns": 1 + 2 * self.relations})
         return Dense(PLACES * HIDDEN, (PLACES * x.shape[-1]) ** -0.5, name="dense")(x)
 
 

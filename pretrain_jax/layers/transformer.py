@@ -1,77 +1,80 @@
 """The one Transformer."""
 
-from typing import NamedTuple
+from typing import Any
 
-import flax.linen as nn
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
-from pretrain_jax.attention import Bias, Mask, Tokens, parse_mask, same_document
+from pretrain_jax.attention import Tokens
+from pretrain_jax.attention.tokens import join
 from pretrain_jax.errors import require
-from pretrain_jax.layers.basic import Norm
-from pretrain_jax.layers.block import Block, States, View
-from pretrain_jax.layers.cache import Cache
-from pretrain_jax.layers.config import TransformerConfig
+from pretrain_jax.layers.cache import Encoded
 from pretrain_jax.layers.embeddings import Embeddings
+from pretrain_jax.layers.stack import Output, Stack
 from pretrain_jax.noise import Noise
 from pretrain_jax.sharding import constrain
 
 
-class Output(NamedTuple):
-    """Under jit, what goes unused is never kept."""
-
-    states: States
-    layers: tuple[States, ...]  # the embeddings, then each layer; the last is `states`
-    attention: tuple[Float[Array, "batch heads n k"], ...]  # if asked for
-    cache: Cache | None
-
-
-class Transformer(nn.Module):
-    config: TransformerConfig
+class Transformer(Stack):
+    has_table: bool = True  # without a token table, it takes vectors in place of ids
 
     def setup(self) -> None:
+        super().setup()
         config = self.config
-        block = nn.remat(Block, static_argnums=(4, 5)) if config.remat else Block
-        self.embeddings = Embeddings(config)
-        self.layer = [block(config) for _ in range(1 if config.share_layers else config.layers)]
-        self.final_norm = Norm(config.norm_epsilon)
+        self.embeddings = Embeddings(config, self.has_table)
+        plain = config.replace(masks=("full()",), encoder_layers=0, source_layers=0)
+        if config.encoder_layers:
+            self.encoder = Transformer(plain.replace(layers=config.encoder_layers), has_table=False)
+        if config.source_layers:
+            self.source_encoder = Transformer(plain.replace(layers=config.source_layers))
 
     def __call__(
         self,
-        ids: Int[Array, "batch n"],
+        ids: Int[Array, "batch n"] | Float[Array, "batch n width"],
         tokens: Tokens | None = None,
         *,
-        key: Key[Array, "*batch"] | None = None,
-        mask: Mask | None = None,
-        bias: Bias | None = None,
-        cache: Cache | None = None,
-        keep_attention: bool = False,
+        key: Key[Array, "*batch"] | Noise | None = None,
+        queries: Tokens | None = None,
+        **options: Any,
     ) -> Output:
-        """Runs the stack. `key` turns dropout on, and `mask` replaces the config's masks."""
-        config = self.config
+        """`key` turns dropout on, and the other options are those of `Stack.run`.
+
+        `queries` are XLNet's second stream: places that see tokens but hold none. Their states
+        follow the tokens'.
+        """
+        config, (batch, length) = self.config, ids.shape[:2]
         if tokens is None:
-            length = ids.shape[1]
             require(length <= config.max_length, f"{length} tokens exceed {config.max_length}.")
-            tokens = Tokens.plain(*ids.shape)
-        masks = [mask] if mask else [parse_mask(text) for text in config.masks]
+            tokens = Tokens.plain(batch, length)
+        if config.positions == "relative" and config.segments and "segment" not in tokens.features:
+            tokens = tokens.with_features(segment=0)
+        noise = Noise.of(key, batch)
+        x = self.embeddings(ids, tokens, noise.at(0))
+        if queries is not None:
+            x, tokens = join((x, tokens), (self.embeddings.blank(queries, noise.at(-3)), queries))
+            options["keyless"] = queries.slot.shape[1]
+        if not (extra := config.extra_tokens):
+            return self.run(constrain(x, "batch"), tokens, noise, **options)
+        x = constrain(join(self.embeddings.extra(batch), x), "batch")
+        output = self.run(x, _after_extra(tokens, extra), noise, **options)
+        layers = tuple(states[:, extra:] for states in output.layers)
+        return output._replace(states=layers[-1], layers=layers)
+
+    def encode(
+        self, ids: Int[Array, "batch k"], tokens: Tokens, key: Key[Array, "*batch"] | None = None
+    ) -> Encoded:
+        """The `source` of an encoder-decoder. A document there is seen by the one of its number."""
         noise = Noise.of(key, len(ids))
+        if self.config.source_layers:
+            vectors = self.source_encoder(ids, tokens, key=noise.at(-5)).states
+        else:
+            vectors = self.embeddings.vectors(ids)
+        return Encoded(self.encoder(vectors, tokens, key=noise.at(-4)).states, tokens)
 
-        states = [constrain(self.embeddings(ids, tokens, noise.at(0)), "batch")]
-        results = []
-        for n in range(config.layers):
-            view = View(tokens, bias=bias)
-            if cache:
-                view = view._replace(keys=cache.tokens, cache=cache.layers[n])
-            block, visible = self.layer[n % len(self.layer)], masks[n % len(masks)]
-            results.append(
-                block(states[-1], view, noise.at(n + 1), visible & same_document(), keep_attention)
-            )
-            states.append(results[-1].states)
-        if config.norm_place == "pre":
-            states[-1] = self.final_norm(states[-1])
 
-        return Output(
-            states[-1],
-            tuple(states),
-            tuple(result.weights for result in results if result.weights is not None),
-            cache and Cache(cache.tokens, tuple(r.cache for r in results if r.cache)),
-        )
+def _after_extra(tokens: Tokens, count: int) -> Tokens:
+    """Extra tokens join a row's first document, which should be its only one."""
+    features = jax.tree.map(lambda x: jnp.pad(x, [(0, 0), (count, 0)]), tokens.features)
+    document = jnp.pad(tokens.document, [(0, 0), (count, 0)], mode="edge")
+    return Tokens.of(document, **features)

@@ -1,24 +1,45 @@
 """Model families, and the module that puts heads on any of them."""
 
 from pretrain_jax.models.albert import ALBERT
+from pretrain_jax.models.bart import BART
 from pretrain_jax.models.bert import BERT
+from pretrain_jax.models.bigbird import BIGBIRD
+from pretrain_jax.models.ctrl import CTRL
 from pretrain_jax.models.distilbert import DISTILBERT
+from pretrain_jax.models.electra import ELECTRA
 from pretrain_jax.models.family import Family
 from pretrain_jax.models.gpt import GPT, GPT2
+from pretrain_jax.models.longformer import LONGFORMER
 from pretrain_jax.models.model import Model, Params
+from pretrain_jax.models.modern_bert import MODERN_BERT
+from pretrain_jax.models.reformer import REFORMER
 from pretrain_jax.models.roberta import ROBERTA, XLM_R
+from pretrain_jax.models.t5 import T5
+from pretrain_jax.models.transformer_xl import TRANSFORMER_XL, XLNET
+from pretrain_jax.models.xlm import XLM
 
-FAMILIES = {f.name: f for f in (ALBERT, BERT, DISTILBERT, GPT, GPT2, ROBERTA, XLM_R)}
+FAMILIES = {value.name: value for value in list(globals().values()) if isinstance(value, Family)}
 
 __all__ = [
     "ALBERT",
+    "BART",
     "BERT",
+    "BIGBIRD",
+    "CTRL",
     "DISTILBERT",
+    "ELECTRA",
     "FAMILIES",
     "GPT",
     "GPT2",
+    "LONGFORMER",
+    "MODERN_BERT",
+    "REFORMER",
     "ROBERTA",
+    "T5",
+    "TRANSFORMER_XL",
+    "XLM",
     "XLM_R",
+    "XLNET",
     "Family",
     "Model",
     "Params",

@@ -10,4 +10,5 @@ BERT = Family(
     pair="start A end B end",
     pooler="tanh",
     lm_transform=True,
+    lm_bias=True,
 )

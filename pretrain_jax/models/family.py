@@ -13,9 +13,19 @@ class Family:
     # How one text and two texts are laid out: "A", "B" and the roles of special tokens.
     single: str
     pair: str
-    is_decoder: bool = False  # then the last token summarises an example, else the first
+    is_decoder: bool = False  # its layers see only the past
+    summary: int = 0  # the token that stands for an example: the first, or -1 for the last
     pooler: str | None = None  # the activation of a dense layer on that summary
-    lm_transform: bool = False  # a dense layer, a norm and a bias around the output table
+    classifier_pooler: str | None = None  # if it is another under a classifier
+    classifier_bias: bool = True
+    lm_transform: bool = False  # a dense layer and a norm before the output table
+    lm_bias: bool = False
+    shared_transform: bool = False  # those two before every head
+    scales_tied_output: bool = False  # by 1/sqrt(width)
+    positions_follow_pad: bool = False  # transformers counts its positions from the pad id + 1
+    scored_by: str = "xlm:base"  # the config whose loss scores a model that came without one
+    # An encoder-decoder's target, as a layout. Its first token is given and not predicted.
+    target: str = ""
     # Layouts for fine-tuning, where they need tokens that pre-training did not have.
     tuned_single: str = ""
     tuned_pair: str = ""

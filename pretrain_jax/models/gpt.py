@@ -13,6 +13,9 @@ GPT = Family(
     single="A",
     pair="A B",
     is_decoder=True,
+    summary=-1,
+    scored_by="gpt2:small",
+    classifier_bias=False,
     tuned_single="start A extract",
     tuned_pair="start A delimiter B extract",
 )

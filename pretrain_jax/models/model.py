@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key, PyTree
 
-from pretrain_jax.attention import Tokens
+from pretrain_jax.attention import Tokens, parse_mask
+from pretrain_jax.attention.tokens import gather
 from pretrain_jax.errors import require
 from pretrain_jax.layers import Dense, Output, Transformer, TransformerConfig
+from pretrain_jax.layers.cache import Encoded
 from pretrain_jax.layers.config import ACTIVATIONS
-from pretrain_jax.layers.heads import LMHead
+from pretrain_jax.layers.heads import Detector, Generator, LMHead, Transform, Vocabulary
 from pretrain_jax.layers.structured import CRF, Biaffine, Transitions
 from pretrain_jax.models.family import Family
 from pretrain_jax.noise import Noise
@@ -21,8 +23,11 @@ from pretrain_jax.objectives.losses import vocabulary_losses
 Params = dict[str, Any]  # nested, with arrays as leaves
 HEADS = {
     "lm": "predicts tokens",
+    "transform": "comes before the others",
     "pooler": "summarises an example",
     "pair": "says whether two texts belong together",
+    "detector": "finds replaced tokens",
+    "generator": "proposes replacements",
     "classifier": "labels an example",
     "tagger": "labels each token",
     "crf": "scores sequences of tags",
@@ -30,12 +35,6 @@ HEADS = {
     "biaffine": "scores dependency arcs",
     "transitions": "scores a parser's actions",
 }
-
-
-def gather(
-    states: Float[Array, "batch n width"], slots: Int[Array, "batch k"]
-) -> Float[Array, "batch k width"]:
-    return jnp.take_along_axis(states, slots[..., None], axis=1)
 
 
 class Model(nn.Module):
@@ -48,14 +47,18 @@ class Model(nn.Module):
     config: TransformerConfig
     heads: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()  # of the task's head
+    opener: int = 0  # the id that an encoder-decoder's target begins with
 
     def setup(self) -> None:
         config, family = self.config, self.family
         self.transformer = Transformer(config)
-        self.lm = LMHead(config, family.lm_transform)
+        self.lm = LMHead(config, family.lm_transform, family.lm_bias)
+        self.transform = Transform(config)
         self.pooler = Dense(config.width, config.init_std)
         self.pair = Dense(2, config.init_std)
-        self.classifier = Dense(len(self.labels), config.init_std, use_bias=not family.is_decoder)
+        self.detector = Detector(config)
+        self.generator = Generator(Generator.narrowed(config))
+        self.classifier = Dense(len(self.labels), config.init_std, use_bias=family.classifier_bias)
         self.tagger = Dense(len(self.labels), config.init_std)
         self.crf = CRF(len(self.labels))
         self.span = Dense(2, config.init_std)
@@ -65,52 +68,86 @@ class Model(nn.Module):
     def __call__(
         self, ids: Int[Array, "batch n"], tokens: Tokens | None = None, **options: Any
     ) -> Output:
-        """Takes the options of `Transformer`."""
+        """Takes the options of `Transformer`.
+
+        Without a `source`, an encoder-decoder encodes the ids and decodes them one step behind.
+        """
+        if self.config.encoder_layers and options.get("source") is None:
+            tokens = tokens or Tokens.plain(*ids.shape)
+            options["source"] = self.encode(ids, tokens, options.get("key"))
+            ids = jnp.where(tokens.index == 0, self.opener, jnp.roll(ids, 1, axis=1))
         output = self.transformer(ids, tokens, **options)
         if self.is_initializing():
             for head in self.heads:
-                (self.logits if head == "lm" else getattr(self, head))(output.states)
+                if head == "generator":
+                    self.propose(ids, Tokens.plain(*ids.shape), ids)
+                else:
+                    (self.logits if head == "lm" else getattr(self, head))(output.states)
         return output
 
-    def logits(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
+    def encode(
+        self, ids: Int[Array, "batch k"], tokens: Tokens, key: Key[Array, "*batch"] | None = None
+    ) -> Encoded:
+        return self.transformer.encode(ids, tokens, key)
+
+    def features(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+        return self.transform(states) if self.family.shared_transform else states
+
+    def output_layer(self, states: Float[Array, "*batch width"]) -> tuple[Array, Vocabulary]:
         self.require_head("lm")
-        features, score = self.lm(states, self.transformer.embeddings.table)
-        return score(features)
+        if self.family.scales_tied_output and self.config.tie_output:
+            states *= self.config.width**-0.5
+        return self.lm(self.features(states), self.transformer.embeddings.table)
+
+    def logits(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
+        features, vocabulary = self.output_layer(states)
+        return vocabulary.logits(features)
 
     def token_losses(
-        self,
-        states: Float[Array, "batch n width"],
-        targets: Int[Array, "batch n"],
-        exact: bool = False,
+        self, states: Float[Array, "batch n width"], targets: Int[Array, "batch n"], **options: Any
     ) -> Float[Array, "batch n"]:
         """The cross-entropy of `logits`, without holding them all at once."""
-        self.require_head("lm")
-        align = 1 if jax.default_backend() == "cpu" else 128
-        features, score = self.lm(states, self.transformer.embeddings.table, align, exact)
-        return vocabulary_losses(score, features, targets, self.config.vocab_size)
+        features, vocabulary = self.output_layer(states)
+        return vocabulary_losses(vocabulary, features, targets, **options)
 
-    def pool(self, summaries: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+    def propose(
+        self,
+        ids: Int[Array, "batch n"],
+        tokens: Tokens,
+        slots: Int[Array, "batch k"],
+        key: Key[Array, "*batch"] | None = None,
+    ) -> Float[Array, "batch k vocab"]:
+        """The logits of ELECTRA's generator."""
+        self.require_head("generator")
+        embeddings, noise = self.transformer.embeddings, Noise.of(key, len(ids)).at(-6)
+        states = self.generator(embeddings.summed(ids, tokens, noise.at(0)), tokens, noise)
+        features, vocabulary = self.generator.lm(gather(states, slots), embeddings.table)
+        return vocabulary.logits(features)
+
+    def pool(
+        self, summaries: Float[Array, "*batch width"], activation: str | None = None
+    ) -> Float[Array, "*batch width"]:
         """From the states of the tokens that summarise examples to what classifiers read."""
         if self.family.pooler is None:
-            return summaries
+            return self.features(summaries)
         self.require_head("pooler")
-        return ACTIVATIONS[self.family.pooler](self.pooler(summaries))
+        return ACTIVATIONS[activation or self.family.pooler](self.pooler(summaries))
 
     def classify(
         self, summaries: Float[Array, "batch ..."], key: Key[Array, "*batch"] | None = None
     ) -> Float[Array, "batch ..."]:
         self.require_head("classifier")
-        return self.classifier(self.drop(self.pool(summaries), key))
+        return self.classifier(self.drop(self.pool(summaries, self.family.classifier_pooler), key))
 
     def tag(
         self, states: Float[Array, "batch n width"], key: Key[Array, "*batch"] | None = None
     ) -> Float[Array, "batch n labels"]:
         self.require_head("tagger")
-        return self.tagger(self.drop(states, key))
+        return self.tagger(self.drop(self.features(states), key))
 
     def span_logits(self, states: Float[Array, "batch n width"]) -> Float[Array, "batch n 2"]:
         self.require_head("span")
-        return self.span(states)
+        return self.span(self.features(states))
 
     def pair_logits(self, summaries: Float[Array, "*batch width"]) -> Float[Array, "*batch 2"]:
         self.require_head("pair")
@@ -127,10 +164,21 @@ class Model(nn.Module):
 
     @nn.nowrap
     def with_heads(self, *heads: str, labels: tuple[str, ...] = ()) -> "Model":
-        """The same Transformer under other heads, and under a pooler if they need one."""
+        """The same Transformer under other heads, and under those that they build on."""
         if self.family.pooler and {"pair", "classifier"} & set(heads):
             heads += ("pooler",)
+        if self.family.shared_transform and {"lm", "pair", "classifier", "tagger", "span"} & set(
+            heads
+        ):
+            heads += ("transform",)
         return self.clone(heads=tuple(head for head in HEADS if head in heads), labels=labels)
+
+    @property
+    def packs(self) -> bool:
+        """Whether examples may share a row. Blocks, hashes and global room belong to a row."""
+        config = self.config
+        gathers = any(parse_mask(text).gathered for text in config.masks)
+        return not (gathers or any(config.hash_rounds) or config.extra_tokens)
 
     @nn.nowrap
     def shapes(self) -> PyTree:

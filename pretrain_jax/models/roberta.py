@@ -19,6 +19,7 @@ ROBERTA = replace(
         norm_epsilon=1e-5,
     ),
     pair="start A end end B end",
+    positions_follow_pad=True,
 )
 
 XLM_R = replace(ROBERTA, name="xlm-r", config=replace(ROBERTA.config, vocab_size=250_002))

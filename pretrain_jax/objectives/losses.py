@@ -1,13 +1,17 @@
 """Loss terms, and cross-entropy over a vocabulary."""
 
+import functools
 import math
-from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
+from pretrain_jax.attention.tokens import gather
+from pretrain_jax.layers.basic import in_chunks
+from pretrain_jax.layers.heads import Vocabulary
 from pretrain_jax.sharding import batch_shards
 
 LOGITS_PER_DEVICE = 2**28
@@ -41,22 +45,44 @@ def cross_entropy(
 
 
 def vocabulary_losses(
-    score: Callable[[Float[Array, "batch n width"]], Float[Array, "batch n vocab"]],
-    states: Float[Array, "batch n width"],
+    vocabulary: Vocabulary,
+    features: Float[Array, "batch n width"],
     targets: Int[Array, "batch n"],
-    vocab_size: int,
+    exact: bool = False,
+    smoothing: float = 0.0,
 ) -> Float[Array, "batch n"]:
     """Each target's cross-entropy, a stretch of positions at a time if the logits are too many."""
     batch, length = targets.shape
     rows = math.ceil(batch / batch_shards(jax.sharding.get_abstract_mesh()))
-    chunks = min(length, math.ceil(rows * length * vocab_size / LOGITS_PER_DEVICE))
-    if chunks <= 1:
-        return cross_entropy(score(states), targets)
+    align = 1 if jax.default_backend() == "cpu" else 128
 
-    def split(x: Array) -> Array:
-        x = jnp.pad(x, [(0, 0), (0, -length % chunks)] + [(0, 0)] * (x.ndim - 2))
-        return x.reshape(batch, chunks, -1, *x.shape[2:]).swapaxes(0, 1)
+    def chunks(part: Vocabulary) -> int:
+        return math.ceil(rows * length * len(part.table) / LOGITS_PER_DEVICE)
 
-    one = jax.checkpoint(lambda chunk: cross_entropy(score(chunk[0]), chunk[1]))
-    losses = jax.lax.map(one, (split(states), split(targets)))
-    return losses.swapaxes(0, 1).reshape(batch, -1)[:, :length]
+    def losses(part: Vocabulary, x: Array, targets: Array) -> Array:
+        logits = part.logits(x, align, exact).astype(jnp.float32)
+        loss = cross_entropy(logits, targets)
+        if not smoothing:
+            return loss
+        uniform = jax.nn.logsumexp(logits, -1) - logits[..., : len(part.table)].mean(-1)
+        return loss + smoothing * (uniform - loss)
+
+    (head, *tails), cutoffs = vocabulary.parts(), vocabulary.cutoffs
+    cluster = (targets[..., None] >= jnp.array(cutoffs, int)).sum(-1)
+    first = jnp.where(cluster > 0, cutoffs[0] + cluster - 1, targets) if tails else targets
+    total = in_chunks(functools.partial(losses, head), min(length, chunks(head)), features, first)
+    if not tails:
+        return total
+    # Sorted by cluster, most stretches hold no token of a given one, and skip its large table.
+    order = jnp.argsort(cluster, axis=1)
+    inputs, more = gather((features, targets, cluster), order), jnp.zeros_like(total)
+    for n, tail in enumerate(tails):
+
+        def rare(x: Array, ids: Array, cluster: Array, n: int = n, tail: Any = tail) -> Array:
+            def own() -> Array:
+                return jnp.where(cluster == n + 1, losses(tail, x, ids - cutoffs[n]), 0)
+
+            return jax.lax.cond((cluster == n + 1).any(), own, lambda: jnp.zeros(ids.shape))
+
+        more += in_chunks(rare, min(length, max(8, chunks(tail))), *inputs)
+    return total + gather(more, jnp.argsort(order, axis=1))

@@ -43,7 +43,7 @@ class Masked(NamedTuple):
     slots: Int[Array, " capacity"]
     targets: Int[Array, " capacity"]
     is_target: Bool[Array, " capacity"]
-    is_hidden: Bool[Array, " capacity"]  # targets that became the mask token
+    is_hidden: Bool[Array, " capacity"]  # targets that became the mask token or a stand-in
 
 
 def choose_targets(
@@ -90,12 +90,14 @@ def mask_tokens(
     ids: Int[Array, " n"],
     maskable: Bool[Array, " n"],
     word_start: Bool[Array, " n"],
+    stand_ins: Int[Array, " n"] | None = None,
     *,
     masking: Masking,
     mask_id: int,
     vocab_size: int,
     special_ids: Sequence[int],
 ) -> Masked:
+    """With `stand_ins`, those hide a word in place of masks, or where they are -1, random ones."""
     choice_key, fate_key, token_key = jax.random.split(key, 3)
     capacity = masking.capacity(len(ids))
     chosen = choose_targets(choice_key, maskable, word_start, masking)
@@ -103,8 +105,13 @@ def mask_tokens(
     is_target, targets = chosen[slots], ids[slots]
 
     fate = jax.random.uniform(fate_key, (capacity,))
+    if stand_ins is not None:  # half a similar word is none, so a word's pieces share one fate
+        fate = fate[jnp.cumsum(word_start[slots]) % capacity]
     is_hidden = is_target & (fate < masking.mask_share)
     is_random = is_target & ~is_hidden & (fate < masking.mask_share + masking.random_share)
     others = random_tokens(token_key, capacity, vocab_size, special_ids)
-    shown = jnp.where(is_hidden, mask_id, jnp.where(is_random, others, targets))
+    hiding = (
+        mask_id if stand_ins is None else jnp.where(stand_ins[slots] < 0, others, stand_ins[slots])
+    )
+    shown = jnp.where(is_hidden, hiding, jnp.where(is_random, others, targets))
     return Masked(ids.at[slots].set(shown), slots, targets, is_target, is_hidden)

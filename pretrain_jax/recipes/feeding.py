@@ -1,44 +1,73 @@
 """Gets a recipe's rows to the devices, for training and for held-out evaluation."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from jax.sharding import Mesh
 
 from pretrain_jax import runtime, sharding
-from pretrain_jax.data.rows import Rows, prefetch
+from pretrain_jax.attention import parse_mask
+from pretrain_jax.data.corpus import Stream
+from pretrain_jax.data.mixing import MixedRows
+from pretrain_jax.data.rows import Lanes, Rows, prefetch
 from pretrain_jax.errors import require
 from pretrain_jax.models import Params
-from pretrain_jax.recipes.recipe import Recipe
+from pretrain_jax.recipes.recipe import Recipe, tokens_of
 from pretrain_jax.training.step import Batch, add_terms, summarise
 
 
-def batches(rows: Rows, mesh: Mesh, size: int, limit: float = math.inf) -> Callable[[int], Batch]:
+def rows_of(
+    recipe: Recipe,
+    streams: Mapping[str, tuple[Stream, float]],
+    length: int,
+    batch_size: int,
+    seed: int = 0,
+    copies: int = 0,
+) -> MixedRows:
+    """`streams` holds each part's text and its share."""
+
+    def make(name: str, lanes: int) -> Rows:
+        stream = streams[name][0]
+        if lanes:
+            return Lanes(stream, recipe.sampler, length, seed, lanes, recipe.advance, name)
+        return Rows(stream, recipe.sampler, length, seed, copies, name)
+
+    shares = {name: share for name, (_, share) in streams.items()}
+    return MixedRows(make, shares, lanes=batch_size if recipe.advance else 0)
+
+
+def batches(
+    recipe: Recipe, rows: MixedRows, mesh: Mesh, size: int, limit: float = math.inf
+) -> Callable[[int], Batch]:
     """Batch n holds the examples from n * size. Each host makes only its own devices' rows."""
     mine = np.array(sharding.local_rows(mesh, size))
+    limited = [part for text in recipe.model.config.masks if (part := parse_mask(text).scattered())]
 
     def make(number: int) -> Batch:
         examples = number * size + mine
         local = rows.batch(examples.tolist())
         for array in local.values():
             array[examples >= limit] = 0  # filler, so that all hosts take the same steps
+        for part in limited:  # the step could not raise an error
+            part.find(tokens_of(local))
         return sharding.to_devices(mesh, local, size)
 
     return make
 
 
 def evaluator(
-    recipe: Recipe, rows: Rows, mesh: Mesh, size: int, examples: int
+    recipe: Recipe, rows: MixedRows, mesh: Mesh, size: int, examples: int
 ) -> Callable[[Params], dict[str, float]]:
     """Scores the same `examples` rows, corrupted the same way, every time."""
-    make, evaluate = (
-        batches(rows, mesh, size, examples),
-        runtime.jit(recipe.objective.evaluate, mesh),
-    )
+    make, objective = batches(recipe, rows, mesh, size, examples), recipe.objective
+    evaluate = runtime.jit(objective.evaluate, mesh, out_shardings=(None, sharding.by_row(mesh)))
 
     def score(params: Params) -> dict[str, float]:
-        parts = [evaluate(params, batch) for batch in prefetch(make, 0, -(-examples // size))]
+        parts, carried = [], objective.first_carried(size, mesh)
+        for batch in prefetch(make, 0, -(-examples // size)):
+            terms, carried = evaluate(params, batch, carried)
+            parts.append(terms)
         metrics = summarise(add_terms(parts))
         require(recipe.main_term in metrics, "The text is too short to score.")
         return metrics | {"perplexity": math.exp(min(metrics[recipe.main_term], 700))}

@@ -44,6 +44,7 @@ def finetune(
     text_pair: str = "",
     label: str = "",
     encoding: str = "utf-8",
+    language: str = "",
 ) -> dict[str, Any]:
     """Trains in `workdir`, or resumes there. Returns the best checkpoint's step and dev scores."""
     runtime.start()
@@ -51,7 +52,7 @@ def finetune(
     reading = Reading(text, text_pair, label, encoding, report=say)
     items = list(read_items(kind, train_data, reading))
     dev_items = list(read_items(kind, dev, reading)) if dev else []
-    origin, folder = open_checkpoint(model), Workdir(workdir)
+    origin, folder = open_checkpoint(model, language), Workdir(workdir)
     config, mesh = with_defaults(config, origin.model, items), sharding.make_mesh(**config.mesh)
     check_mesh(config, mesh, origin.model.config.heads)
     job = make_task(kind, origin, items, config)
@@ -95,7 +96,9 @@ def _stage(task: Task, items: Sequence[Item], dev: Sequence[Item], mesh: Mesh) -
     length = sum(len(p.ids) for encoded, _ in examples for p in encoded.pieces) / len(examples)
     parts = micro_batches(config, mesh, task.model, length, least=1024)
     groups = sharding.batch_shards(mesh) * parts
-    batches = Batches(examples, config.batch_size, groups, config.steps, config.seed)
+    batches = Batches(
+        examples, config.batch_size, groups, config.steps, config.seed, task.model.packs
+    )
     mine = sharding.local_rows(mesh, groups)
 
     def batch(step: int) -> Batch:

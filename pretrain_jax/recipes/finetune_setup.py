@@ -80,9 +80,17 @@ def rates(config: ConfigDict, model: Model, shapes: PyTree) -> PyTree[float]:
     def rate(path: Any, _: Any) -> float:
         part, module = path[1].key, path[2].key
         if part not in ("transformer", "lm"):
-            return 1.0 if part == "pooler" and not config.frozen else config.head_rate
+            return (
+                1.0 if part in ("pooler", "transform") and not config.frozen else config.head_rate
+            )
         depth = int(module[6:]) + 1 if module.startswith("layer_") else layers + 1
-        depth = 0 if module == "embeddings" else layers if model.config.share_layers else depth
+        depth = (
+            0
+            if module in ("embeddings", "encoder", "source_encoder")
+            else layers
+            if model.config.share_layers
+            else depth
+        )
         return 0.0 if config.frozen else config.layer_decay ** (layers + 2 - depth)
 
     return jax.tree.map_with_path(rate, shapes, is_leaf=sharding.is_named)

@@ -20,6 +20,7 @@ from pretrain_jax.training.step import Batch, Objective, Terms
 def gpt(config: ConfigDict, model: Model, tokenizer: Tokenizer) -> Recipe:
     family = model.family
     require(family.is_decoder, f"{family.name} is an encoder. Use --config bert for it.")
+    require(not model.config.encoder_layers, f"{family.name} has an encoder. Use its own config.")
     model = model.with_heads("lm")
 
     def loss(params: Params, batch: Batch, keys: jax.Array | None) -> Terms:

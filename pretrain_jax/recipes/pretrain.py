@@ -9,8 +9,8 @@ from ml_collections import ConfigDict
 
 from pretrain_jax import files, runtime, sharding
 from pretrain_jax.data.corpus import Corpus
-from pretrain_jax.data.prepare import Settings, corpus_fingerprint, prepare
-from pretrain_jax.data.rows import Rows
+from pretrain_jax.data.parts import Mixture, find_parts
+from pretrain_jax.data.prepare import Settings
 from pretrain_jax.data.sources import Data
 from pretrain_jax.errors import require
 from pretrain_jax.hub.checkpoint import open_checkpoint
@@ -18,6 +18,7 @@ from pretrain_jax.hub.transfer import starting_params
 from pretrain_jax.hub.workdirs import describe
 from pretrain_jax.models.cost import training_flops
 from pretrain_jax.recipes import feeding
+from pretrain_jax.recipes import pretrain_data as inputs
 from pretrain_jax.recipes import pretrain_setup as setup
 from pretrain_jax.recipes.recipe import Recipe, find_recipe
 from pretrain_jax.text.loading import read_tokenizer
@@ -51,8 +52,11 @@ def pretrain(
     config = setup.resolve_config(config, overrides or {}, origin)
     mesh = sharding.make_mesh(**config.mesh)
     check_mesh(config, mesh, config.model.heads)
-    source, folder = setup.find_data(data, encoding, text), Workdir(workdir)
-    setup.refuse_idle_overrides(overrides or {}, source, bool(origin or tokenizer))
+    mixture, folder = Mixture(**config.mixture), Workdir(workdir)
+    parts = find_parts(data, encoding, text, mixture)
+    config.mixture.parts = tuple(filter(None, parts))
+    inputs.refuse_idle_overrides(overrides or {}, parts, bool(origin or tokenizer))
+    side_files = inputs.side_files(config)
 
     with runs.claim(folder):
         record: dict[str, Any] = {"config": config.to_dict()}
@@ -60,33 +64,43 @@ def pretrain(
         given = origin.tokenizer if origin else tokenizer
         if given is None and folder.has_progress():
             given = read_tokenizer(folder.path)
-        tokenizer = setup.choose_tokenizer(config, source, given)
-
-        vocab_size = max(tokenizer.vocab_size, origin.model.config.vocab_size if origin else 0)
-        make_recipe, model = find_recipe(config.recipe), setup.make_model(config, vocab_size)
-        portable = make_recipe(config, model, tokenizer)
-        model = setup.with_route(model, *(length for _, length in portable.stages))
-        recipe = make_recipe(config, model, tokenizer)
-
-        settings = Settings(**config.corpus)
-        record["fingerprints"] = {
+        tokenizer, settings = (
+            inputs.choose_tokenizer(config, parts, given),
+            Settings(**config.corpus),
+        )
+        model = setup.model_for(config, tokenizer, origin)
+        route = model.config.route  # how the run is computed stays out of its record
+        model = setup.with_route(model, config.length, config.get("short_length", 2))
+        recipe = find_recipe(config.recipe)(config, model, tokenizer)
+        require(
+            not origin or "lm" not in recipe.model.heads or "lm" in origin.model.heads,
+            f"{start} has no masked-LM head, so its pre-training cannot be continued.",
+        )
+        record["fingerprints"] = side_files | {
             "tokenizer": tokenizer.fingerprint,
-            "data": source.fingerprint
-            if isinstance(source, Corpus)
-            else corpus_fingerprint(source, tokenizer, settings),
+            "data": inputs.fingerprint(parts, tokenizer, settings),
             "starting model": origin and origin.fingerprint(),
         }
         folder.check(record)
-        corpus = source if isinstance(source, Corpus) else prepare(source, tokenizer, settings)
-        stages = _stages(config, recipe, corpus, mesh)
 
-        record |= {"model": describe(portable.model), "paths": {"corpus": str(corpus.folder)}}
-        runs.begin(folder, record, tokenizer)
-        say(
-            f"{recipe.model.count_params():,} parameters, {len(corpus.train):,} tokens of text, "
-            f"{mesh.size} {jax.default_backend()} device(s), {model.config.compute_dtype}, "
-            f"{model.config.route} attention."
+        corpora = inputs.prepared(parts, tokenizer, settings)
+        stages = _stages(config, recipe, corpora, mesh)
+        record["model"] = describe(
+            recipe.model.clone(config=recipe.model.config.replace(route=route))
         )
+        record["paths"] = {
+            "corpora": {name: str(corpus.folder) for name, corpus in corpora.items()}
+        }
+        runs.begin(folder, record, tokenizer)
+        texts = inputs.streams(corpora, mixture, held_out=False)
+        say(
+            f"{recipe.model.count_params():,} parameters, "
+            f"{sum(len(text) for text, _ in texts.values()):,} tokens of text, "
+            f"{mesh.size} {jax.default_backend()} device(s), {model.config.compute_dtype}, "
+            f"{' and '.join(sorted(setup.routes(recipe.model, config.length)))} attention."
+        )
+        if len(texts) > 1:
+            say(", ".join(f"{name} {share:.1%}" for name, (_, share) in texts.items()))
 
         def first_params() -> Any:
             return starting_params(recipe.model, mesh, config.seed, origin, tokenizer, say)
@@ -95,25 +109,30 @@ def pretrain(
         return _outcome(folder)
 
 
-def _stages(config: ConfigDict, recipe: Recipe, corpus: Corpus, mesh: Mesh) -> list[Stage]:
+def _stages(
+    config: ConfigDict, recipe: Recipe, corpora: Mapping[str, Corpus], mesh: Mesh
+) -> list[Stage]:
     stages: list[Stage] = []
+    text, held_out = (inputs.streams(corpora, Mixture(**config.mixture), h) for h in (False, True))
     for number, (until, length) in enumerate(recipe.stages):
         require(length >= 8, "Rows need a length of at least 8.")
         later = recipe.stages[number + 1 :]
         if until == 0 or (later and later[0][1] == length):
             continue
-        rows = Rows(corpus.train, recipe.sampler, length, config.seed, recipe.copies)
-        recipe.check(corpus, rows)
+        rows = feeding.rows_of(recipe, text, length, config.batch_size, config.seed, recipe.copies)
+        for corpus, own in zip(corpora.values(), rows.parts, strict=True):
+            own[0]  # so that a sampler's complaint comes before the run is recorded
+            recipe.check(corpus, own)
         evaluate, parts = None, micro_batches(config, mesh, recipe.model, length)
-        if corpus.held_out and config.eval_examples:
-            held_out = Rows(corpus.held_out, recipe.sampler, length, seed=0)
+        if held_out and config.eval_examples:
+            size = config.batch_size // (1 if recipe.advance else parts)
+            unseen = feeding.rows_of(recipe, held_out, length, size)
             # A small held-out set is gone through a few times, under different masks.
-            examples = min(config.eval_examples, 8 * held_out.per_epoch)
-            size = config.batch_size // parts
-            evaluate = feeding.evaluator(recipe, held_out, mesh, size, examples)
+            examples = min(config.eval_examples, 8 * unseen.per_epoch)
+            evaluate = feeding.evaluator(recipe, unseen, mesh, size, examples)
         tokens = config.batch_size * length
         flops = tokens * training_flops(recipe.model.config, length, recipe.scored)
-        batch = feeding.batches(rows, mesh, config.batch_size)
+        batch = feeding.batches(recipe, rows, mesh, config.batch_size)
         stages.append(Stage(until, recipe.objective, batch, evaluate, parts, tokens, flops))
     return stages
 

@@ -1,31 +1,31 @@
-"""From what `pretrain` was given to its config, tokenizer, corpus and model."""
+"""From what `pretrain` was given to its config and its model."""
 
-import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from pretrain_jax import config as configs
-from pretrain_jax import files
-from pretrain_jax.attention import parse_mask
+from pretrain_jax.attention import Tokens, cudnn, parse_mask
 from pretrain_jax.attention.attend import choose_route
-from pretrain_jax.data.corpus import Corpus
-from pretrain_jax.data.prepare import Settings, cached_tokenizer
-from pretrain_jax.data.sources import Data, Source, as_names
+from pretrain_jax.data.parts import Mixture
+from pretrain_jax.data.prepare import Settings
 from pretrain_jax.errors import choose, require
 from pretrain_jax.hub.checkpoint import Checkpoint
-from pretrain_jax.hub.download import load_tokenizer
 from pretrain_jax.layers import TransformerConfig
 from pretrain_jax.layers.config import COMPUTE_FIELDS, TRAINING_FIELDS
 from pretrain_jax.models import FAMILIES, Model
 from pretrain_jax.recipes.recipe import find_recipe, model_fields
-from pretrain_jax.text import template, training
+from pretrain_jax.text import training
 from pretrain_jax.text.tokenizer import Tokenizer
 from pretrain_jax.training.settings import check_training
 
 # A trained model forgets what it knows under the rates that a new one needs.
 GENTLE = {
+    "optimizer.name": "adamw",
+    "optimizer.level_warmup": False,
     "optimizer.learning_rate": 2e-5,
     "optimizer.warmup": 0.06,
     "optimizer.decay": "linear",
@@ -44,8 +44,12 @@ def resolve_config(
     fixed: dict[str, Any] = {}
     if start:
         fields = model_fields(start.model).to_dict()
-        fixed = {f"model.{k}": v for k, v in fields.items() if k not in COMPUTE_FIELDS}
-        length = min(resolved.length, start.model.config.max_length)
+        free = (*COMPUTE_FIELDS, *resolved.imposes)
+        fixed = {f"model.{k}": v for k, v in fields.items() if k not in free}
+        longest = math.inf if "max_length" in free else start.model.config.max_length
+        length = min(resolved.length, longest)
+        if "max_length" in free and "length" in overrides:
+            resolved = configs.override(resolved, {"model.max_length": overrides["length"]})
         resolved = configs.override(
             resolved, fixed | {"length": length} | (GENTLE if is_ours else {})
         )
@@ -68,6 +72,7 @@ def resolve_config(
     require(resolved.eval_examples >= 0, "config.eval_examples cannot be negative.")
     choose("tokenizer.kind", resolved.tokenizer.kind, training.KINDS)
     Settings(**resolved.corpus)
+    Mixture(**resolved.mixture)
     find_recipe(resolved.recipe)
     make_model(resolved, resolved.tokenizer.vocab_size)
     return resolved
@@ -85,60 +90,52 @@ def make_model(config: ConfigDict, vocab_size: int) -> Model:
     return Model(family, shape)
 
 
+def model_for(config: ConfigDict, tokenizer: Tokenizer, start: Checkpoint | None) -> Model:
+    rows = start.model.config.vocab_size if start else 0
+    model = make_model(config, max(tokenizer.vocab_size, rows))
+    is_new = not start or start.model.family != model.family
+    if is_new and model.family.positions_follow_pad and tokenizer.pad_id < 8:
+        return model.clone(config=model.config.replace(position_offset=tokenizer.pad_id + 1))
+    return model
+
+
 def with_route(model: Model, *lengths: int) -> Model:
-    """Settles the attention route. Under our own jit, cuDNN's keyless dropout is safe to use."""
+    """Under our own jit cuDNN's keyless dropout is safe, so it is asked for where `auto` cannot."""
     shape = model.config
-    recomputes_dropout = shape.remat and shape.attention_dropout > 0
-    best = choose_route(
-        shape.compute_dtype, shape.head_size, *lengths, needs_keys=recomputes_dropout
-    )
+    recomputes_dropout = (shape.remat or shape.reversible) and shape.attention_dropout > 0
+    fits = not recomputes_dropout and cudnn.takes(shape.compute_dtype, shape.head_size, *lengths)
     require(
-        shape.route != "cudnn" or best == "cudnn",
+        shape.route != "cudnn" or fits,
         "The cudnn route needs an NVIDIA GPU, half precision and even lengths, and cannot "
         "recompute attention dropout under remat. Leave model.route at 'auto'.",
     )
-    return (
-        model.clone(config=dataclasses.replace(shape, route=best))
-        if shape.route == "auto"
-        else model
+    # Second sequences have lengths of their own, which may be odd.
+    is_plain = model.packs and not (shape.encoder_layers or shape.memory or shape.query_stream)
+    if (
+        shape.route == "auto"
+        and fits
+        and is_plain
+        and routes(model, max(lengths, default=128)) <= {"dense", "cudnn"}
+    ):
+        return model.clone(config=shape.replace(route="cudnn"))
+    return model
+
+
+def routes(model: Model, length: int) -> set[str]:
+    """Those that the layers take in training."""
+    shape = model.config
+    features = dict.fromkeys(["segment", "is_global", "is_query", "rank", "seed"], 0)
+    tokens = jax.eval_shape(lambda: Tokens.plain(1, length + shape.extra_tokens, **features))
+    keys = tokens.replace() if shape.memory or shape.query_stream else tokens
+    has_cudnn = not shape.attention_dropout and cudnn.takes(
+        shape.compute_dtype, shape.head_size, length
     )
 
+    def route(depth: int) -> str:
+        if shape.hash_rounds[depth % len(shape.hash_rounds)]:
+            return "LSH"
+        if shape.route != "auto":
+            return shape.route
+        return choose_route(shape.mask(depth), tokens, keys, shape.heads, has_cudnn=has_cudnn)
 
-def refuse_idle_overrides(
-    overrides: Mapping[str, Any], data: Source | Corpus, has_tokenizer: bool
-) -> None:
-    """Fields for making a tokenizer or a corpus would do nothing where that is already made."""
-    is_prepared = isinstance(data, Corpus)
-    for name in set(overrides) - {"tokenizer.add"}:
-        part = name.partition(".")[0]
-        is_made = {"corpus": is_prepared, "tokenizer": is_prepared or has_tokenizer}.get(part)
-        require(not is_made, f"config.{name} would have no effect, since the {part} is given.")
-
-
-def find_data(data: Data | None, encoding: str, field: str) -> Source | Corpus:
-    names = as_names(data)
-    if any(map(Corpus.is_in, names)):
-        require(len(names) == 1, "A prepared corpus must be the only --data.")
-        return Corpus(names[0])
-    return Source.find(names, encoding, field)
-
-
-def choose_tokenizer(
-    config: ConfigDict, data: Source | Corpus, given: Tokenizer | files.PathLike | None
-) -> Tokenizer:
-    """The given one, the prepared corpus's or a new one, with any tokens that it lacks."""
-    if given is not None:
-        tokenizer = given if isinstance(given, Tokenizer) else load_tokenizer(given)
-    elif isinstance(data, Corpus):
-        tokenizer = data.tokenizer
-    else:
-        wanted = config.tokenizer
-        tokenizer = cached_tokenizer(data, wanted.kind, wanted.vocab_size, wanted.lowercase)
-    family = FAMILIES[config.model.family]
-    roles = template.roles(family.pair) | {"end" if family.is_decoder else "mask"}
-    tokenizer = tokenizer.extended(config.tokenizer.add, roles)
-    require(
-        not isinstance(data, Corpus) or data.tokenizer.fingerprint == tokenizer.fingerprint,
-        "The corpus was prepared with another tokenizer. Give --data the text itself.",
-    )
-    return tokenizer
+    return set(map(route, range(min(shape.layers, 12))))

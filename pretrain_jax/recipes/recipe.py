@@ -1,22 +1,27 @@
 """What a paper's file returns, and the config fields that all recipes share."""
 
 import dataclasses
+import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
+from jaxtyping import Array, Key
 from ml_collections import ConfigDict
 
 from pretrain_jax import declared, recipes
+from pretrain_jax.attention import Tokens
 from pretrain_jax.data.corpus import Corpus
+from pretrain_jax.data.parts import Mixture
 from pretrain_jax.data.prepare import Settings
 from pretrain_jax.data.rows import Rows, Sampler
 from pretrain_jax.errors import choose
 from pretrain_jax.models import Family, Model
 from pretrain_jax.text.tokenizer import Tokenizer
 from pretrain_jax.training.settings import training_config
-from pretrain_jax.training.step import Objective
+from pretrain_jax.training.step import Batch, Objective
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,11 +34,24 @@ class Recipe:
     scored: float = 1.0  # the share of tokens that are predicted
     copies: int = 0  # see `Rows`
     check: Callable[[Corpus, Rows], None] = lambda corpus, rows: None  # before training
+    advance: float = 0.0  # if set, each row goes on from the batch before, by this share of a row
 
 
 MakeRecipe = Callable[[ConfigDict, Model, Tokenizer], Recipe]
 
 
+def tokens_of(batch: Mapping[str, Any]) -> Tokens:
+    names = ("segment", "language", "position", "is_global")
+    return Tokens.of(batch["document"], **{name: batch[name] for name in names if name in batch})
+
+
+def row_keys(batch: Batch, purpose: int = 0) -> Key[Array, " batch"]:
+    """For corrupting each row, whatever batch it lies in."""
+    keys = jax.random.wrap_key_data(batch["key"], impl="threefry2x32")
+    return jax.vmap(jax.random.fold_in, (0, None))(keys, 100 + purpose) if purpose else keys
+
+
+@functools.cache
 def find_recipe(name: str) -> MakeRecipe:
     """One of ours by name, or a user's by import path."""
     if "." in name:
@@ -62,5 +80,25 @@ def pretraining_config(recipe: str, family: Family, **shape: Any) -> ConfigDict:
     config.tokenizer = ConfigDict(
         {"kind": "wordpiece", "vocab_size": family.config.vocab_size, "lowercase": False, "add": ()}
     )
+    # Special tokens that the recipe needs: by role, and by spelling.
+    config.tokenizer.update(roles=() if family.is_decoder else ("mask",), special=())
     config.corpus = ConfigDict(dataclasses.asdict(Settings()))
+    config.mixture = ConfigDict(dataclasses.asdict(Mixture()))
+    config.imposes = ()  # the fields of `model` that a model given as `--from` takes on
     return config
+
+
+def shrink(config: ConfigDict, steps: int, length: int, rate: float) -> None:
+    """The settings that every `tiny` shares, for a few minutes on two CPU cores."""
+    config.update(steps=steps, length=length, batch_size=max(2, 1024 // length), log_every=100)
+    config.update(
+        eval_every=steps // 4, checkpoint_every=steps // 2, eval_examples=32_768 // length
+    )
+    config.tokenizer.vocab_size = 4096
+    config.model.update(layers=2, width=128, heads=4, max_length=length)
+    config.model.update(dropout=0.0, attention_dropout=0.0)
+    config.optimizer.update(learning_rate=rate, warmup=0.05, b2=0.98, bias_correction=True)
+    model = config.model
+    if model.norm_place == "post" and model.positions == "learned" and "masking" in config:
+        # Without these, a post-norm masked LM spends all its steps on the unigram plateau.
+        model.update(local_init=True, init_std=0.05, position_std=0.1)

@@ -6,6 +6,7 @@ from ml_collections import ConfigDict
 
 from pretrain_jax.models.cost import activation_bytes, state_bytes, training_flops
 from pretrain_jax.recipes import pretrain_setup as setup
+from pretrain_jax.recipes.pretrain_data import with_recipe_tokens
 from pretrain_jax.recipes.recipe import find_recipe
 from pretrain_jax.text import backends
 from pretrain_jax.text.loading import with_roles
@@ -17,6 +18,7 @@ def costs(config: ConfigDict) -> dict[str, Any]:
     only_special = with_roles(
         backends.wordpiece({t: n for n, t in enumerate(BRACKETED)}, False), {}
     )
+    only_special = with_recipe_tokens(only_special, config)
     backbone = setup.make_model(config, config.tokenizer.vocab_size)
     recipe = find_recipe(config.recipe)(config, backbone, only_special)
     shape, parameters = recipe.model.config, recipe.model.count_params()

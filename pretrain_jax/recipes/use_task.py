@@ -35,13 +35,14 @@ def predict(
     task: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     dtype: str = "float32",
+    language: str = "",
     **columns: Any,
 ) -> Iterator[Answer]:
     """An answer for each text, in which tabs part a pair or choices, or for each example of `data`.
 
     `columns` are `text`, `text_pair`, `label` and `encoding`, as for `finetune`.
     """
-    runner, params = _open(model, task, overrides, dtype)
+    runner, params = _open(open_checkpoint(model, language), task, overrides, dtype)
     texts = [texts] if isinstance(texts, str) else texts
     items: Iterable[Any] = (runner.task.from_text(t, f"Text {n}") for n, t in enumerate(texts, 1))
     if data:

@@ -41,6 +41,7 @@ class Batches:
         groups: int,
         steps: int,
         seed: int,
+        shares: bool = True,
     ) -> None:
         self.pieces = [encoded.pieces for encoded, _ in examples]
         self.arrays = [
@@ -49,7 +50,7 @@ class Batches:
         ]
         self.lengths = [[len(piece.ids) for piece in pieces] for pieces in self.pieces]
         self.totals = np.array(list(map(sum, self.lengths)))
-        self.groups, self.seed = groups, seed
+        self.groups, self.seed, self.shares = groups, seed, shares
         self.per_epoch, self.per_group = math.ceil(len(examples) / batch_size), batch_size // groups
         self._epoch = functools.lru_cache(2)(self._deal)
         self.shapes = self._plan(steps)
@@ -85,7 +86,7 @@ class Batches:
             least, most = max(2, math.ceil(longest[chosen].max() / unit)), fullest[chosen].max()
             # Longer rows leave fewer gaps, but their attention costs more.
             length = min(
-                range(least * unit, 2 * least * unit + 1, unit),
+                range(least * unit, (1 + self.shares) * least * unit + 1, unit),
                 key=lambda n: math.ceil(1.01 * most / n) * n * (1 + n / 1500),
             )
             parts = [group for step in np.flatnonzero(chosen) for group in groups[step]]
@@ -100,7 +101,9 @@ class Batches:
         return [usual if is_small and saved > 20_000 else whole for is_small in is_usual]
 
     def _pack(self, group: list[int], length: int) -> list[list[int]]:
-        return packing.pack_rows([n for member in group for n in self.lengths[member]], length)
+        return packing.pack_rows(
+            [n for member in group for n in self.lengths[member]], length, self.shares
+        )
 
     def __getitem__(self, step: int) -> dict[str, Any]:
         groups = [self._group(group, self.shapes[step]) for group in self._groups(step)]

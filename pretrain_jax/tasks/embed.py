@@ -28,10 +28,10 @@ def layer_states(
 def embed(
     loaded: Loaded, texts: Iterable[str], *, layer: int = -1, pooling: str = "mean"
 ) -> Iterator[Float[np.ndarray, " width"]]:
-    """Layer 0 is the embeddings. "cls" pools at the first token, or at a decoder's last."""
+    """Layer 0 is the embeddings. "cls" pools at the token that summarises an example."""
     model, params, tokenizer = loaded
     config, template = model.config, Template.of(model.family.single, tokenizer)
-    summary = np.s_[-1:] if model.family.is_decoder else np.s_[:1]
+    summary = np.s_[-1:] if model.family.summary else np.s_[:1]
     pooled = choose("pooling", pooling, {"mean": np.s_[:], "cls": summary})
     require(
         -config.layers - 1 <= layer <= config.layers,
@@ -45,7 +45,9 @@ def embed(
             cuts.count(len(ids) - room)
             yield Example(*template.fill(ids[:room]))
 
-    for _, states in map_packed(functools.partial(layer_states, model, layer, params), examples()):
+    for _, states in map_packed(
+        functools.partial(layer_states, model, layer, params), examples(), model.packs
+    ):
         yield states[pooled].mean(0, dtype=np.float32)
     cuts.warn()
 

@@ -35,6 +35,7 @@ def fill_mask(loaded: Loaded, texts: Iterable[str], *, top: int = 5) -> Iterator
     """
     model, params, tokenizer = loaded
     require(not model.family.is_decoder, "A decoder cannot fill in masks. Use `generate`.")
+    require(not model.config.query_stream, "XLNet was not trained on masks, so it cannot fill any.")
     model.require_head("lm")
     require(1 <= top <= tokenizer.vocab_size, "top must lie between 1 and the vocabulary's size.")
     mask_id, template = tokenizer.special_id("mask"), Template.of(model.family.single, tokenizer)
@@ -58,7 +59,9 @@ def fill_mask(loaded: Loaded, texts: Iterable[str], *, top: int = 5) -> Iterator
     def word(id_: int) -> str:
         return tokenizer.decode([id_]).strip() or tokenizer.piece(id_)
 
-    encoded = map_packed(functools.partial(layer_states, model, -1, params), examples())
+    encoded = map_packed(
+        functools.partial(layer_states, model, -1, params), examples(), model.packs
+    )
     likeliest = functools.partial(_likeliest, model, top, tokenizer.vocab_size, params)
     for group in chunks(encoded, _MASKS_AT_ONCE):
         states = np.concatenate([s[np.equal(example.ids, mask_id)] for example, s in group])

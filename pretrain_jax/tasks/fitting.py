@@ -1,9 +1,11 @@
 """Texts as examples that fit a model. Nothing is cut without being counted."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from pretrain_jax.errors import choose, require
 from pretrain_jax.tasks.packing import chunks
+from pretrain_jax.text import template
 from pretrain_jax.text.tokenizer import Tokenizer
 
 
@@ -30,3 +32,13 @@ class Cuts:
 def tokenize(tokenizer: Tokenizer, texts: Iterable[str]) -> Iterator[list[int]]:
     for chunk in chunks([texts] if isinstance(texts, str) else texts, 256):
         yield from tokenizer.ids(chunk)
+
+
+def control_ids(tokenizer: Tokenizer, codes: Sequence[str]) -> list[int]:
+    """The tokens of CTRL's control codes, by name."""
+    pieces = {tokenizer.piece(id_): id_ for id_ in tokenizer.special_ids}
+    known = {
+        piece[7:-2]: id_ for piece, id_ in pieces.items() if [piece] == template.codes(piece[7:-2])
+    }
+    require(known or not codes, "This model was not trained with control codes.")
+    return [choose("control code", code, known) for code in codes]

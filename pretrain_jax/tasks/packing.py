@@ -21,6 +21,7 @@ class Example(NamedTuple):
     ids: Sequence[int]
     segments: Sequence[int] | int = 0
     extra: Any = None  # the caller's own; it comes back with the result
+    leading: int = 0  # this many first tokens are global, under a mask that has such
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -46,25 +47,32 @@ def _fill_row(left: list[int], lengths: Sequence[int], room: int) -> list[int]:
     return row
 
 
-def pack_rows(lengths: Sequence[int], width: int) -> list[list[int]]:
-    """The examples in each row."""
+def pack_rows(lengths: Sequence[int], width: int, shares: bool = True) -> list[list[int]]:
+    """The examples in each row. Unless the model `shares` rows, each has its own."""
+    if not shares:
+        return [[n] for n in range(len(lengths))]
     left = sorted(range(len(lengths)), key=lengths.__getitem__)
     return list(iter(lambda: _fill_row(left, lengths, width), []))
 
 
-def pack(lengths: Sequence[int], tokens: int) -> Iterator[tuple[int, list[list[int]]]]:
+def pack(
+    lengths: Sequence[int], tokens: int, shares: bool = True
+) -> Iterator[tuple[int, list[list[int]]]]:
     """Batches of about `tokens` slots, each with rows as long as its longest example needs."""
     left = sorted(range(len(lengths)), key=lengths.__getitem__)
     while left:
         width = bucket(lengths[left[-1]], SHORTEST_ROW)
-        yield (
-            width,
-            [_fill_row(left, lengths, width) for _ in range(max(1, tokens // width)) if left],
-        )
+        rows: list[list[int]] = []
+        # An example alone in its row gets its own width, so that no other changes its result.
+        while left and len(rows) < max(1, tokens // width):
+            if not shares and bucket(lengths[left[-1]], SHORTEST_ROW) < width:
+                break
+            rows.append(_fill_row(left, lengths, width) if shares else [left.pop()])
+        yield width, rows
 
 
 def map_packed(
-    function: Callable[[Array, Tokens], Array], examples: Iterable[Example]
+    function: Callable[[Array, Tokens], Array], examples: Iterable[Example], shares: bool = True
 ) -> Iterator[tuple[Example, np.ndarray]]:
     """Each example, in order, with its slots of `function(ids, tokens)`. It streams."""
     tokens = batch_tokens()
@@ -77,7 +85,7 @@ def map_packed(
     # One batch fills the gaps that another leaves. Several devices must get theirs in one order.
     with ThreadPoolExecutor(2 if jax.device_count() == 1 else 1) as pool:
         for number, window in enumerate(_windows(examples, tokens * BATCHES_SORTED_TOGETHER)):
-            widths, batches = zip(*pack([len(e.ids) for e in window], tokens), strict=True)
+            widths, batches = zip(*pack([len(e.ids) for e in window], tokens, shares), strict=True)
             shapes = [(max(1, tokens // width), width) for width in widths]
             if number == 0 and len(batches) == 1:  # a small job is not worth a full batch
                 shapes = [(bucket(len(batches[0])), widths[0])]
@@ -101,8 +109,8 @@ def _windows(examples: Iterable[Example], tokens: int) -> Iterator[list[Example]
 def lay_out(
     examples: Sequence[Example], rows: list[list[int]], shape: tuple[int, int]
 ) -> tuple[tuple[Any, Tokens], dict[int, Any]]:
-    fields: Any = np.zeros((5, *shape), np.int32)
-    ids, slot, document, index, segment = fields
+    fields: Any = np.zeros((7, *shape), np.int32)
+    ids, slot, document, index, last, segment, is_global = fields
     places = {}
     for row, members in enumerate(rows):
         start = 0
@@ -112,6 +120,9 @@ def lay_out(
             place = places[member] = np.s_[row, start : start + size]
             ids[place], segment[place] = example.ids, example.segments
             document[place], index[place] = member + 1, np.arange(size)
+            is_global[place][: example.leading] = 1
             start += size
     slot[:] = np.arange(shape[1])
-    return (ids, Tokens(slot, document, index, document > 0, {"segment": segment})), places
+    last[:] = (slot * (document > 0)).max(1, keepdims=True)
+    features = {"segment": segment, "is_global": is_global}
+    return (ids, Tokens(slot, document, index, document > 0, last, features)), places

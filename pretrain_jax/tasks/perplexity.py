@@ -1,19 +1,22 @@
-"""A decoder's perplexity on texts of any length, through a sliding window."""
+"""A decoder's perplexity on texts of any length, through a sliding window or with its memory."""
 
 import functools
+import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from pretrain_jax.attention import Tokens
 from pretrain_jax.errors import require
 from pretrain_jax.hub.checkpoint import Loaded
+from pretrain_jax.layers import Memory
 from pretrain_jax.models import Model, Params
-from pretrain_jax.tasks.fitting import tokenize
-from pretrain_jax.tasks.packing import Example, map_packed
+from pretrain_jax.tasks.fitting import control_ids, tokenize
+from pretrain_jax.tasks.packing import Example, batch_tokens, map_packed
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -22,6 +25,16 @@ def _next_token_losses(
 ) -> Float[Array, "batch n"]:
     bound = model.bind(params)
     return bound.token_losses(bound(ids, tokens).states, jnp.roll(ids, -1, axis=1), exact=True)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _remembering(
+    model: Model, params: Params, ids: Array, targets: Array, document: Array, memory: Memory
+) -> tuple[Float[Array, "batch n"], Memory]:
+    bound, tokens = model.bind(params), Tokens.of(document)
+    output = bound(ids, tokens, memory=memory)
+    losses = bound.token_losses(output.states, targets, exact=True)
+    return losses, memory.after(tokens, output.layers[:-1])
 
 
 def windows(size: int, length: int, stride: int) -> Iterator[tuple[int, int, int]]:
@@ -34,31 +47,85 @@ def windows(size: int, length: int, stride: int) -> Iterator[tuple[int, int, int
         scored, start = stop, min(start + stride, stop - 1)
 
 
-def perplexity(
-    loaded: Loaded, texts: Iterable[str], *, length: int | None = None, stride: int | None = None
-) -> dict[str, float]:
-    """Total loss over total tokens. The window defaults to the model's, moving by half of it."""
-    model, params, tokenizer = loaded
-    require(model.family.is_decoder, "Only a decoder has a left-to-right perplexity.")
-    limit = model.config.max_length
-    length = limit if length is None else length
-    stride = length // 2 if stride is None else stride
-    require(2 <= length <= limit, f"The window's length must lie between 2 and {limit}.")
-    require(1 <= stride <= length, f"The stride must lie between 1 and the window's {length}.")
-    documents = 0
-
-    def examples() -> Iterator[Example]:
-        nonlocal documents
-        for ids in tokenize(tokenizer.literal, texts):
-            documents += 1
-            for start, scored, stop in windows(len(ids), length, stride):
-                yield Example(ids[start:stop], extra=scored - start)
-
-    total, count = 0.0, 0
+def _by_window(
+    loaded: Loaded, texts: Iterator[list[int]], length: int, stride: int, prefix: list[int]
+) -> Iterator[np.ndarray]:
+    model, params, _ = loaded
+    examples = (
+        Example(prefix + ids[start:stop], extra=len(prefix) + scored - start)
+        for ids in texts
+        for start, scored, stop in windows(len(ids), length - len(prefix), stride)
+    )
     score = functools.partial(_next_token_losses, model, params)
-    for example, losses in map_packed(score, examples()):
-        losses = losses[example.extra - 1 : -1]
+    for example, losses in map_packed(score, examples, model.packs):
+        yield losses[example.extra - 1 : -1]
+
+
+def _by_memory(loaded: Loaded, texts: Iterator[list[int]], length: int) -> Iterator[np.ndarray]:
+    """Each row reads one text after another, a segment at a time."""
+    model, params, _ = loaded
+    texts = (ids for ids in texts if len(ids) > 1)
+    first = list(itertools.islice(texts, max(1, batch_tokens() // length)))
+    texts, left = itertools.chain(first, texts), [np.zeros(0, np.int32)] * len(first)
+    memory = Memory.empty(model.config, len(first))
+    while True:
+        ids, targets, document = np.zeros((3, len(left), length), np.int32)
+        for row in range(len(left)):
+            slot, number = 0, 1
+            while slot < length:
+                if len(left[row]) < 2:
+                    left[row], number = np.array(next(texts, []), np.int32), number + 1
+                if (size := min(length - slot, len(left[row]) - 1)) < 1:
+                    break
+                place, text = np.s_[row, slot : slot + size], left[row]
+                ids[place], targets[place], document[place] = (
+                    text[:size],
+                    text[1 : size + 1],
+                    number,
+                )
+                left[row], slot = text[size:], slot + size
+        if not document.any():
+            return
+        losses, memory = _remembering(model, params, ids, targets, document, memory)
+        yield np.asarray(losses)[document > 0]
+
+
+def perplexity(
+    loaded: Loaded,
+    texts: Iterable[str],
+    *,
+    length: int | None = None,
+    stride: int | None = None,
+    codes: Sequence[str] = (),
+) -> dict[str, float]:
+    """Total loss over total tokens. The window defaults to the model's, moving by half of it.
+
+    A model with a memory reads on with that, unless given a `stride`. `codes` open each window.
+    """
+    model, _, tokenizer = loaded
+    reads_on = model.family.is_decoder and not model.config.encoder_layers
+    require(reads_on, "Only a decoder has a left-to-right perplexity.")
+    limit, prefix = model.config.max_length, control_ids(tokenizer, codes)
+    length, least = limit if length is None else length, 2 + len(prefix)
+    require(least <= length <= limit, f"The window's length must lie between {least} and {limit}.")
+    require(
+        1 <= (1 if stride is None else stride) <= length,
+        f"The stride must lie between 1 and the window's {length}.",
+    )
+    documents = itertools.count()
+    counted = (ids for ids, _ in zip(tokenize(tokenizer.literal, texts), documents, strict=False))
+    if model.config.memory and stride is None and not prefix:
+        parts = _by_memory(loaded, counted, length)
+    else:
+        parts = _by_window(loaded, counted, length, stride or length // 2, prefix)
+    total, count = 0.0, 0
+    for losses in parts:
         total, count = total + float(losses.sum(dtype=float)), count + len(losses)
     require(count, "There is nothing to score: no text has two tokens.")
     loss = total / count
-    return {"examples": documents, "tokens": count, "loss": loss, "perplexity": math.exp(loss)}
+    return {
+        "examples": next(documents),
+        "tokens": count,
+        "loss": loss,
+        "perplexity": math.exp(loss),
+    }

@@ -55,7 +55,8 @@ class QA(Task):
         stride = min(self.config.stride, room - room // 4)
         starts = [*range(0, size - room, stride), size - room]
         windows = [passage.ids[start : start + room].tolist() for start in starts]
-        pieces, nulls, _ = self.summarised([Example(*self.pair.fill(question, w)) for w in windows])
+        pieces = [Example(*self.pair.fill(question, window)) for window in windows]
+        pieces, nulls, _ = self.summarised(pieces, self.pair.start("A", 0) + len(question))
         firsts = np.arange(len(pieces)) * len(pieces[0].ids) + self.pair.start("B", len(question))
         slots = np.column_stack([nulls, firsts[:, None] + np.arange(room)])
         return Encoded(pieces, slots, (np.array(starts), passage.offsets))

@@ -91,7 +91,9 @@ class Runner:
     ) -> Iterator[tuple[Item, Encoded, np.ndarray]]:
         encoded = ((item, self.task.encode(item)) for item in items)
         pieces = (piece._replace(extra=pair) for pair in encoded for piece in pair[1].pieces)
-        results = map_packed(lambda *inputs: self.outputs(params, *inputs), pieces)
+        results = map_packed(
+            lambda *inputs: self.outputs(params, *inputs), pieces, self.task.model.packs
+        )
         for piece, first in results:
             item, example = piece.extra
             rest = [outputs for _, outputs in itertools.islice(results, len(example.pieces) - 1)]

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key
 from ml_collections import ConfigDict
 
+from pretrain_jax.attention import parse_mask
 from pretrain_jax.data.items import Item, Reading
 from pretrain_jax.errors import UserError, require
 from pretrain_jax.models import Model, Params
@@ -38,7 +39,14 @@ class Task(abc.ABC):
         layouts = model.family.layouts(tokenizer.special)
         self.single, self.pair = (Template.of(layout, tokenizer) for layout in layouts)
         limit = model.config.max_length
-        self.length = config.length or min(limit, 512)
+        self.length = config.length or min(limit, 512 if model.packs else 4096)
+        model.config.language_number()
+        rooms = [
+            p.room
+            for text in model.config.masks
+            if "global" in text and (p := parse_mask(text).scattered())
+        ]
+        self._global_room = min(rooms, default=limit)
         require(
             8 <= self.length <= limit, f"The length must lie between 8 and the model's {limit}."
         )
@@ -104,10 +112,16 @@ class Task(abc.ABC):
             f"It knows {', '.join(labels[:20])}{', ...' * (len(labels) > 20)}."
         )
 
-    def summarised(self, pieces: list[Example]) -> Encoded:
-        """The head reads each piece's first token, or a decoder's last."""
+    def summarised(self, pieces: list[Example], leading: int = 1) -> Encoded:
+        """The head reads each piece's first token or its last. The `leading` ones are global."""
+        require(
+            leading <= self._global_room,
+            f"An example has {leading} global tokens, but the model's mask has room for "
+            f"{self._global_room}. Shorten the question.",
+        )
+        pieces = [piece._replace(leading=leading) for piece in pieces]
         ends = np.cumsum([len(piece.ids) for piece in pieces])
-        return Encoded(pieces, ends - 1 if self.model.family.is_decoder else np.r_[0, ends[:-1]])
+        return Encoded(pieces, ends - 1 if self.model.family.summary else np.r_[0, ends[:-1]])
 
 
 def label_names(labels: Iterable[str]) -> list[str]:

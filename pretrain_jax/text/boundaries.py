@@ -79,3 +79,16 @@ def mark_document(text: str, tokenizer: Tokenizer, segment: Segmenter) -> tuple[
     begins[sentences[word_start[sentences]]] = Begins.SENTENCE
     begins[:1] = Begins.DOCUMENT
     return Passage(ids, begins), characters, words
+
+
+def mark_pair(text: str, tokenizer: Tokenizer, segment: Segmenter) -> tuple[Passage, int, int]:
+    """Two lines, as one document of exactly two sentences."""
+    sides, characters, words = zip(
+        *(mark_document(side, tokenizer, segment) for side in text.split("\n")), strict=True
+    )
+    if not all(len(side.ids) for side in sides):
+        return Passage.join([]), 0, 0
+    for side, first in zip(sides, (Begins.DOCUMENT, Begins.SENTENCE), strict=True):
+        side.begins[:] = side.begins > 0
+        side.begins[0] = first
+    return Passage.join(list(sides)), sum(characters), sum(words)

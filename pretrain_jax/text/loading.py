@@ -56,7 +56,12 @@ def _read_backend(path: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
         backend = _read_wordpiece(path)
     elif path.name == "vocab.json":
         merges = path.with_name("merges.txt")
-        backend = backends.byte_level(tokenizers.models.BPE.from_file(str(path), str(merges)))
+        vocab, pairs = tokenizers.models.BPE.read_file(str(path), str(merges))
+        require(
+            not any(piece.endswith(("</w>", "@@")) for piece in list(vocab)[:1000]),
+            "its BPE works on words, which need their own splitter. Add a tokenizer.json.",
+        )
+        backend = backends.byte_level(tokenizers.models.BPE(vocab, pairs))
     else:
         backend = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
 

@@ -9,7 +9,12 @@ TEXTS = ("A", "B")
 
 
 def roles(layout: str) -> set[str]:
-    return set(layout.split()) - set(TEXTS)
+    return {name.partition(":")[0] for name in layout.split()} - set(TEXTS)
+
+
+def codes(part: str) -> list[str]:
+    """The control tokens for a part of a corpus: "books horror" has two."""
+    return [f"<|code:{name}|>" for name in part.split()]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,12 +24,12 @@ class Template:
 
     @classmethod
     def of(cls, layout: str, tokenizer: Tokenizer) -> "Template":
-        names = layout.split()
-        items = tuple(
-            (name if name in TEXTS else tokenizer.special_id(name), int("B" in names[: n + 1]))
-            for n, name in enumerate(names)
-        )
-        return cls(items, sum(name not in TEXTS for name in names))
+        """Segment 1 begins at B, and any other where an item names it: "start:2"."""
+        items, segment = [], 0
+        for name, _, own in (word.partition(":") for word in layout.split()):
+            segment = int(own) if own else max(segment, int(name == "B"))
+            items.append((name if name in TEXTS else tokenizer.special_id(name), segment))
+        return cls(tuple(items), sum(not isinstance(item, str) for item, _ in items))
 
     def start(self, text: str, length_of_a: int) -> int:
         """The slot at which text "A" or "B" begins."""

@@ -73,8 +73,10 @@ class Tokenizer:
     def piece(self, id_: int) -> str:
         return self.backend.id_to_token(int(id_)) or ""
 
-    def extended(self, words: Sequence[str] = (), roles: Iterable[str] = ()) -> "Tokenizer":
-        """A copy that has each of `words` as one token, and a special token for each of `roles`."""
+    def extended(
+        self, words: Sequence[str] = (), roles: Iterable[str] = (), others: Sequence[str] = ()
+    ) -> "Tokenizer":
+        """A copy with each of `words` as one token, and special tokens for `roles` and `others`."""
         backend, special = tokenizers.Tokenizer.from_str(self.backend.to_str()), dict(self.special)
         for word in words:
             token = self._whole_word(word)
@@ -84,6 +86,7 @@ class Tokenizer:
         for role in sorted(set(roles) - set(special)):
             special[role] = ROLES[role][1][0]
             backend.add_special_tokens([special_token(special[role], role)])
+        backend.add_special_tokens([special_token(text, "") for text in others])
         return Tokenizer(backend, special)
 
     def _whole_word(self, word: str) -> tokenizers.AddedToken:

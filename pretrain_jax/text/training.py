@@ -4,7 +4,7 @@ import collections
 import functools
 import io
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import tokenizers
 
@@ -23,14 +23,33 @@ def train_tokenizer(
     documents: Iterable[str], kind: str, vocab_size: int, lowercase: bool = False
 ) -> Tokenizer:
     """A tokenizer of at most `vocab_size` tokens; a small corpus gives fewer."""
+    return train_on_mixture([documents], lambda sizes: [1], kind, vocab_size, lowercase)
+
+
+def train_on_mixture(
+    parts: Sequence[Iterable[str]],
+    shares: Callable[[list[float]], Iterable[float]],
+    kind: str,
+    vocab_size: int,
+    lowercase: bool,
+) -> Tokenizer:
+    """`shares` turns the parts' sizes into their weights. A part that is too small is repeated."""
     train = choose("tokenizer kind", kind, KINDS)
     require(vocab_size >= 32, "A vocabulary needs at least 32 tokens.")
-    lines = _sample(documents, SAMPLE_PER_TOKEN * max(vocab_size, 4000))
+    budget = SAMPLE_PER_TOKEN * max(vocab_size, 4000)
+    samples, sizes = zip(
+        *(_sample(part, budget // min(len(parts), 8)) for part in parts), strict=True
+    )
+    kept = [sum(map(len, sample)) for sample in samples]
+    lines, total = [], min(budget, sum(kept))
+    for sample, size, share in zip(samples, kept, shares(list(sizes)), strict=True):
+        count = round(len(sample) * share * total / size)
+        lines += [sample[n * len(sample) // count] for n in range(count)]
     return with_roles(train(lines, vocab_size, lowercase), {})
 
 
-def _sample(documents: Iterable[str], budget: int) -> list[str]:
-    """Lines from all over the corpus, in bounded memory: past the budget, half are dropped."""
+def _sample(documents: Iterable[str], budget: int) -> tuple[list[str], float]:
+    """Lines from all over the corpus, and its size. Past the budget, half of them are dropped."""
     lines: list[tuple[int, str]] = []
     size, ceiling, number = 0, 2**32, 0
     for document in documents:
@@ -44,7 +63,7 @@ def _sample(documents: Iterable[str], budget: int) -> list[str]:
             ceiling //= 2
             lines = [entry for entry in lines if entry[0] < ceiling]
             size = sum(len(line) for _, line in lines)
-    return [line for _, line in lines]
+    return [line for _, line in lines], size * 2**32 / ceiling
 
 
 def _wordpiece(lines: list[str], size: int, lowercase: bool) -> tokenizers.Tokenizer:
@@ -117,9 +136,26 @@ def _sentencepiece(lines: list[str], size: int, lowercase: bool, kind: str) -> t
     return backends.sentencepiece(model.getvalue())
 
 
+def _words(lines: list[str], size: int, lowercase: bool) -> tokenizers.Tokenizer:
+    """Whole words between spaces, the most frequent first, for text that is already tokenized."""
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(unk_token="<unk>"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    if lowercase:
+        backend.normalizer = tokenizers.normalizers.Lowercase()
+    counts = collections.Counter(
+        w for line in lines for w in (line.lower() if lowercase else line).split()
+    )
+    words = list(dict.fromkeys([*ANGLED, *(word for word, _ in counts.most_common(size))]))[:size]
+    backend.model = tokenizers.models.WordLevel(
+        dict(zip(words, range(size), strict=False)), "<unk>"
+    )
+    return backend
+
+
 KINDS: dict[str, Callable[[list[str], int, bool], tokenizers.Tokenizer]] = {
     "wordpiece": _wordpiece,
     "byte_bpe": _byte_bpe,
+    "words": _words,
     "unigram": functools.partial(_sentencepiece, kind="unigram"),
     "bpe": functools.partial(_sentencepiece, kind="bpe"),
 }

@@ -6,6 +6,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -35,6 +36,7 @@ class Stage:
     accumulate: int
     tokens: float  # in a step
     flops: float
+    moves: PyTree[bool] | None = None  # the parameters that this stage trains, if not all
 
 
 def train(
@@ -48,16 +50,21 @@ def train(
 ) -> Params:
     """Runs the stages from wherever the workdir's last checkpoint stands."""
     optimizer = make_optimizer(OptimizerConfig(**config.optimizer), config.steps, shapes, rates)
-    layout = _layout(optimizer, sharding.place(mesh, shapes), mesh)
+    placed, carried = (
+        sharding.place(mesh, shapes),
+        stages[0].objective.first_carried(config.batch_size, mesh),
+    )
+    layout = State(placed, _layout(optimizer, placed, mesh), carried)
     step = max(workdir.steps(), default=0)
     if step:
         say(f"Resuming from step {step}." if step < config.steps else "This run is complete.")
         restore = functools.partial(checkpoints.restore, workdir.checkpoints, step)
-        state = State(restore("params", layout.params), restore("optimizer", layout.optimizer))
+        state = State(*(like and restore(name, like) for name, like in layout._asdict().items()))
     else:
         params = first_params()
         init = jax.jit(optimizer.init, out_shardings=sharding.shardings(layout.optimizer))
-        state = State(params, init(params))
+        state = State(params, init(params), carried)
+    shardings = sharding.shardings(layout)
 
     with (
         checkpoints.Saver(workdir.checkpoints, config.keep_checkpoints) as saver,
@@ -72,10 +79,11 @@ def train(
                     objective=stage.objective,
                     optimizer=optimizer,
                     accumulate=stage.accumulate,
+                    moves=stage.moves,
                 ),
                 mesh,
                 donate_argnums=0,
-                out_shardings=(sharding.shardings(layout), None),
+                out_shardings=(shardings, None),
             )
             begins = stages[number - 1].until if number else 0
             run = _StageRun(config, workdir, saver, logs, stage, number, begins)
@@ -83,16 +91,15 @@ def train(
     return state.params
 
 
-def _layout(optimizer: optax.GradientTransformation, params: PyTree, mesh: Mesh) -> State:
-    """Each of the optimizer's moments is sharded like its parameter."""
-    state = optax.tree.map_params(
-        optimizer,
-        lambda _, param: param,
-        jax.eval_shape(optimizer.init, params),
-        params,
-        transform_non_params=functools.partial(sharding.place, mesh),
-    )
-    return State(params, state)
+def _layout(optimizer: optax.GradientTransformation, params: PyTree, mesh: Mesh) -> PyTree:
+    """A moment of a parameter's shape is sharded like it, and the rest lies on every device."""
+    by_path = dict(jax.tree.leaves_with_path(params))
+
+    def place(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        owners = (by_path[path[n:]] for n in range(len(path)) if path[n:] in by_path)
+        return next((p for p in owners if p.shape == leaf.shape), sharding.place(mesh, leaf))
+
+    return jax.tree.map_with_path(place, jax.eval_shape(optimizer.init, params))
 
 
 @dataclasses.dataclass
@@ -164,7 +171,8 @@ class _StageRun:
             raise self.diverged(step)
         examples = (step - self.begins) * self.config.batch_size
         position = {"stage": self.number, "step": step, "examples": examples}
-        self.saver.save(step, state._asdict(), position, score)
+        trees = {name: tree for name, tree in state._asdict().items() if tree is not None}
+        self.saver.save(step, trees, position, score)
 
     def diverged(self, step: int) -> RunError:
         return RunError(

@@ -1,6 +1,7 @@
 """The papers' optimizers and learning-rate schedules."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +13,22 @@ from pretrain_jax import sharding
 from pretrain_jax.errors import choose, require
 
 _DECAYS = {
-    "linear": lambda progress, xp: 1 - progress,
-    "cosine": lambda progress, xp: (1 + xp.cos(xp.pi * progress)) / 2,
-    "constant": lambda progress, xp: 1,
+    "linear": lambda progress, warmups, xp: 1 - progress,
+    "cubic": lambda progress, warmups, xp: (1 - progress) ** 3,
+    "cosine": lambda progress, warmups, xp: (1 + xp.cos(xp.pi * progress)) / 2,
+    "constant": lambda progress, warmups, xp: 1,
+    "inverse_sqrt": lambda progress, warmups, xp: xp.maximum(warmups, 1) ** -0.5,
+    # Level until the last 40% of the steps, which suits short runs.
+    "late": lambda progress, warmups, xp: xp.minimum(1, (1 - progress) / 0.4),
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class OptimizerConfig:
+    name: str = "adamw"
     learning_rate: float = 1e-4
     warmup: float = 0.01  # a share of the steps, so that the schedule follows `steps`
+    level_warmup: bool = False  # T5's rate stays at its peak during the warm-up
     decay: str = "linear"
     decay_from_start: bool = False  # BERT's decay runs during the warm-up too
     final_rate: float = 0.0  # a share of `learning_rate`
@@ -33,6 +40,7 @@ class OptimizerConfig:
     clip: float = 1.0  # the gradient's largest norm; 0 for no limit
 
     def __post_init__(self) -> None:
+        choose("optimizer.name", self.name, _DIRECTIONS)
         choose("optimizer.decay", self.decay, _DECAYS)
         require(0 <= self.warmup <= 1, "optimizer.warmup is a share of the steps, such as 0.01.")
         require(0 <= self.b1 < 1 and 0 <= self.b2 < 1, "optimizer.b1 and b2 must lie in [0, 1).")
@@ -47,9 +55,14 @@ def make_schedule(config: OptimizerConfig, steps: int) -> optax.Schedule:
 
     def rate(update: Array) -> Array:
         xp = np if isinstance(update, int) else jnp  # the log must not queue work on the device
-        progress = xp.clip((update - start) / max(steps - start, 1), 0, 1)
-        share = config.final_rate + (1 - config.final_rate) * _DECAYS[config.decay](progress, xp)
-        return config.learning_rate * xp.where(update < warmup, update / max(warmup, 1), share)
+        progress, warmups = (
+            xp.clip((update - start) / max(steps - start, 1), 0, 1),
+            update / max(warmup, 1),
+        )
+        share = _DECAYS[config.decay](progress, warmups, xp)
+        share = config.final_rate + (1 - config.final_rate) * share
+        early = 1 if config.level_warmup else warmups
+        return config.learning_rate * xp.where(update < warmup, early, share)
 
     return rate  # type: ignore[return-value]
 
@@ -66,23 +79,63 @@ def decays(shapes: PyTree) -> PyTree[bool]:
 def make_optimizer(
     config: OptimizerConfig, steps: int, shapes: PyTree, rates: PyTree[float] | None = None
 ) -> optax.GradientTransformation:
-    """AdamW for parameters whose logical axes are in `shapes`, each at its multiple of the rate."""
-    b1, b2, epsilon = config.b1, config.b2, config.epsilon
-    adam = optax.scale_by_adam if config.bias_correction else _uncorrected_adam
+    """For parameters whose logical axes are in `shapes`, each at its multiple of the rate."""
+    matrices = decays(shapes)
     return optax.chain(
         optax.clip_by_global_norm(config.clip) if config.clip else optax.identity(),
-        adam(b1, b2, epsilon),
-        optax.add_decayed_weights(config.weight_decay, decays(shapes)),
+        _DIRECTIONS[config.name](config, shapes),
+        optax.add_decayed_weights(config.weight_decay, matrices),
+        # LAMB moves each matrix by a share of its own size.
+        *[optax.masked(optax.scale_by_trust_ratio(), matrices)] * (config.name == "lamb"),
         optax.scale_by_learning_rate(make_schedule(config, steps)),
         *([optax.stateless(lambda u, _: jax.tree.map(jnp.multiply, u, rates))] if rates else []),
     )
 
 
-def _uncorrected_adam(b1: float, b2: float, epsilon: float) -> optax.GradientTransformation:
-    def update(gradients: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
+def _adam(config: OptimizerConfig, shapes: PyTree) -> optax.GradientTransformation:
+    b1, b2, epsilon = config.b1, config.b2, config.epsilon
+
+    def uncorrected(
+        gradients: PyTree, state: PyTree, params: PyTree = None
+    ) -> tuple[PyTree, PyTree]:
         mu = optax.tree.update_moment(gradients, state.mu, b1, 1)
         nu = optax.tree.update_moment(gradients, state.nu, b2, 2)
         updates = jax.tree.map(lambda m, v: m / (jnp.sqrt(v) + epsilon), mu, nu)
         return updates, optax.ScaleByAdamState(state.count + 1, mu, nu)
 
-    return optax.GradientTransformation(optax.scale_by_adam().init, update)
+    adam = optax.scale_by_adam(b1, b2, epsilon)
+    return adam if config.bias_correction else optax.GradientTransformation(adam.init, uncorrected)
+
+
+def _adafactor(config: OptimizerConfig, shapes: PyTree) -> optax.GradientTransformation:
+    """As T5 used it: no momentum, and steps in proportion to each parameter's size."""
+    steps = optax.scale_by_factored_rms(), optax.clip_by_block_rms(1.0)
+    return optax.chain(*steps, optax.scale_by_param_block_rms())
+
+
+def _muon(config: OptimizerConfig, shapes: PyTree) -> optax.GradientTransformation:
+    """Orthogonal steps for the layers' matrices, at the size of Adam's, and Adam for the rest."""
+
+    def label(leaf: PyTree) -> str:
+        is_layer = set(leaf.names) in ({"width", "heads"}, {"width", "mlp"})
+        return "muon" if is_layer else "adam"
+
+    def like_adam(updates: PyTree, _: PyTree) -> PyTree:
+        return jax.tree.map(lambda update: update * 0.2 * max(update.shape) ** 0.5, updates)
+
+    def axes(updates: PyTree) -> PyTree:
+        return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers(1, 0), updates)
+
+    orthogonal = optax.contrib.scale_by_muon(beta=config.b1, weight_dimension_numbers=axes)
+    muon = optax.chain(orthogonal, optax.stateless(like_adam))
+    labels = jax.tree.map(label, shapes, is_leaf=sharding.is_named)
+    return optax.partition({"muon": muon, "adam": _adam(config, shapes)}, labels)
+
+
+_DIRECTIONS: dict[str, Callable[[OptimizerConfig, PyTree], optax.GradientTransformation]] = {
+    "adamw": _adam,
+    "lamb": _adam,
+    "muon": _muon,
+    "adafactor": _adafactor,
+    "adagrad": lambda config, shapes: optax.scale_by_rss(),
+}

@@ -3,16 +3,17 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax.sharding import Mesh
 from jaxtyping import Array, Key, PyTree
 
 from pretrain_jax.models import Params
 from pretrain_jax.objectives.losses import Term
-from pretrain_jax.sharding import constrain
+from pretrain_jax.sharding import by_row, constrain
 
 Batch = dict[str, PyTree[Array]]  # every array has a row per example; a row of zeros weighs nothing
 Terms = dict[str, Term]
@@ -20,34 +21,52 @@ Terms = dict[str, Term]
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """What a recipe or a task gives the step. `loss` gets dropout keys, or None to evaluate."""
+    """What a recipe or a task gives the step. `loss` gets dropout keys, or None to evaluate.
 
-    loss: Callable[[Params, Batch, Key[Array, " batch"] | None], Terms]
+    With `carry`, which gives the first state for a number of rows, `loss` finds a state in
+    `batch["carried"]`, and returns its terms and the state for those rows in the next batch.
+    """
+
+    loss: Callable[[Params, Batch, Key[Array, " batch"] | None], Any]
     corrupt: Callable[[Batch], Batch] = lambda batch: batch
+    corrupt_held_out: Callable[[Batch], Batch] | None = None  # if that differs
+    carry: Callable[[int], PyTree] | None = None
 
-    def evaluate(self, params: Params, batch: Batch) -> Terms:
-        return self.loss(params, self.corrupt(batch), None)
+    def run(self, params: Params, batch: Batch, keys: Array | None) -> tuple[Terms, PyTree]:
+        result = self.loss(params, batch, keys)
+        return result if self.carry else (result, None)
+
+    def evaluate(
+        self, params: Params, batch: Batch, carried: PyTree = None
+    ) -> tuple[Terms, PyTree]:
+        batch = (self.corrupt_held_out or self.corrupt)(batch)
+        return self.run(params, batch | {"carried": carried}, None)
+
+    def first_carried(self, rows: int, mesh: Mesh) -> PyTree:
+        carry = self.carry
+        return carry and jax.jit(lambda: carry(rows), out_shardings=by_row(mesh))()
 
 
 class State(NamedTuple):
     params: Params
     optimizer: optax.OptState
+    carried: PyTree = None
 
 
 def gradients(
     objective: Objective, params: Params, batch: Batch, keys: Key[Array, " batch"], parts: int = 1
-) -> tuple[Params, Terms]:
+) -> tuple[Params, tuple[Terms, PyTree]]:
     """The gradient of the whole batch's loss, computed in `parts` micro-batches."""
 
-    def of_part(part: PyTree, whole: Terms | None) -> tuple[Params, Terms]:
-        def loss(params: Params) -> tuple[Array, Terms]:
-            terms = objective.loss(params, *part)
+    def of_part(part: PyTree, whole: Terms | None) -> tuple[Params, tuple[Terms, PyTree]]:
+        def loss(params: Params) -> tuple[Array, tuple[Terms, PyTree]]:
+            terms, carried = objective.run(params, *part)
             means = (
                 term.scale * term.total / jnp.maximum((whole or terms)[name].weight, 1e-9)
                 for name, term in terms.items()
                 if term.scale
             )
-            return sum(means, jnp.zeros(())), terms
+            return sum(means, jnp.zeros(())), (terms, carried)
 
         return jax.grad(loss, has_aux=True)(params)
 
@@ -62,14 +81,15 @@ def gradients(
     )
     # Each term needs its own weight in the whole batch before the first gradient. Only the weights
     # of this pass are used, so the compiler drops the model from it.
-    whole = _add_up(jax.lax.map(lambda part: objective.loss(params, *part), inputs))
+    whole = _add_up(jax.lax.map(lambda part: objective.run(params, *part)[0], inputs))
 
-    def accumulate(total: Params, part: PyTree) -> tuple[Params, Terms]:
-        gradient, terms = of_part(part, whole)
-        return optax.tree.add(total, gradient), terms
+    def accumulate(total: Params, part: PyTree) -> tuple[Params, tuple[Terms, PyTree]]:
+        gradient, results = of_part(part, whole)
+        return optax.tree.add(total, gradient), results
 
-    total, terms = jax.lax.scan(accumulate, optax.tree.zeros_like(params), inputs)
-    return total, _add_up(terms)
+    total, (terms, carried) = jax.lax.scan(accumulate, optax.tree.zeros_like(params), inputs)
+    carried = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), carried)
+    return total, (_add_up(terms), carried)
 
 
 def _add_up(terms: Terms) -> Terms:
@@ -85,13 +105,27 @@ def train_step(
     objective: Objective,
     optimizer: optax.GradientTransformation,
     accumulate: int,
+    moves: PyTree[bool] | None = None,
 ) -> tuple[State, tuple[Terms, Array]]:
-    """One update. Returns the new state, the loss's terms and the gradient's norm."""
+    """One update. Returns the new state, the loss's terms and the gradient's norm.
+
+    With `moves`, the other parameters stay as they are.
+    """
     rows = len(jax.tree.leaves(batch)[0])
     keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), step), rows)
-    gradient, terms = gradients(objective, state.params, batch, keys, accumulate)
+    batch = batch | {"carried": state.carried}
+    gradient, (terms, carried) = gradients(objective, state.params, batch, keys, accumulate)
+
+    def masked(tree: Params) -> Params:
+        return (
+            jax.tree.map(lambda x, on: x if on else jnp.zeros_like(x), tree, moves)
+            if moves
+            else tree
+        )
+
+    gradient = masked(gradient)
     updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.params)
-    state = State(optax.apply_updates(state.params, updates), optimizer_state)
+    state = State(optax.apply_updates(state.params, masked(updates)), optimizer_state, carried)
     return state, (terms, optax.tree.norm(gradient))
 
 

@@ -8,8 +8,9 @@ from jax._src.cudnn import fused_attention_stablehlo as fused
 
 from pretrain_jax import attention as A
 from pretrain_jax.attention import cudnn
-from pretrain_jax.attention.attend import choose_route
+from pretrain_jax.models import BERT, Model
 from pretrain_jax.noise import Noise
+from pretrain_jax.recipes.pretrain_setup import routes, with_route
 
 rng = np.random.default_rng(0)
 Q, K, V = rng.normal(size=(3, 2, 6, 2, 8)).astype(np.float32)
@@ -68,10 +69,15 @@ def test_dropout_keeps_its_share_and_differs_by_row_site_and_key():
 
 def test_keyless_dropout_is_never_chosen_where_keys_matter(monkeypatch):
     monkeypatch.setattr(cudnn, "available", lambda: True)
-    assert choose_route(jnp.bfloat16, 64, 128, needs_keys=False) == "cudnn"
-    assert choose_route(jnp.bfloat16, 64, 128, needs_keys=True) == "dense"
-    assert choose_route(jnp.bfloat16, 64, 127, needs_keys=False) == "dense"
-    assert choose_route(jnp.float32, 64, 128, needs_keys=False) == "dense"
+
+    def route(length=128, **fields):
+        model = Model(BERT, BERT.config.replace(**{"dtype": "bfloat16"} | fields))
+        return routes(with_route(model, length), length)
+
+    assert route() == route(remat=True, attention_dropout=0.0) == {"cudnn"}
+    assert route(remat=True) == route(127) == route(dtype="float32") == {"dense"}
+    assert route(reversible=True, norm_place="pre", tie_output=False) == {"dense"}
+    assert route(512, masks=("sliding_window(8)",)) == {"blocked"}
 
 
 def test_cudnn_call_passes_jaxs_own_checks_and_has_no_empty_row(monkeypatch):

@@ -19,8 +19,27 @@ from tests.support import assert_trees_close, small_model, small_tokenizer, stor
 
 IDS = np.random.default_rng(0).integers(5, 100, (2, 9))
 VALID = np.arange(9) < np.array([[9], [6]])
+IDS[[0, 1], [8, 5]] = END = 2
+GLOBAL = np.isin(np.arange(18), [0, 4, 9]).reshape(2, 9) * 1
 SEGMENTS = np.repeat([[0] * 4 + [1] * 5], 2, axis=0)
 CLASSES = [(kind, name) for kind, table in TABLES.items() for name in table.classes]
+
+
+# The patterns of the long-text models are compared in `test_long_text.py`, on longer rows.
+THEIR_OPTIONS = {
+    "xlm": {"n_langs": 3},
+    "xlnet": {"d_head": 8},
+    "modernbert": {"local_attention": 4, "bos_token_id": 0, "cls_token_id": 0, "sep_token_id": 2},
+    "longformer": {"attention_window": 4},
+    "t5": {"decoder_start_token_id": 0},
+    "reformer": {
+        "is_decoder": True,
+        "attn_layers": ["local", "lsh"],
+        "axial_pos_shape": [8, 4],
+        "axial_pos_embds_dim": [6, 10],
+        "max_position_embeddings": 32,
+    },
+}
 
 
 def open_whole(auto, folder):
@@ -33,25 +52,40 @@ def their_outputs(model, config):
     ids = np.where(VALID, IDS, model.config.pad_token_id or 0)
     inputs = {"input_ids": ids, "attention_mask": VALID * 1}
     inputs |= {"token_type_ids": SEGMENTS} if config.segments > 1 else {}
+    if config.languages:
+        inputs["langs"] = SEGMENTS * 2
+    if config.global_projections:
+        inputs["global_attention_mask"] = GLOBAL
+    if config.encoder_layers:  # its classifiers read the last end token
+        inputs["decoder_input_ids"] = np.where(VALID, np.c_[[0, 0], IDS[:, :-1]], 1)
+        inputs["input_ids"] = np.where(VALID, IDS, 1)
+    if config.query_stream:  # its classifier reads a row's last slot, so it pads on the left
+        inputs = {name: np.stack([x[0], np.roll(x[1], 3)]) for name, x in inputs.items()}
     output = model(**{name: torch.tensor(value) for name, value in inputs.items()})
-    outputs = [value for value in output.values() if isinstance(value, torch.Tensor)]
-    return [x[torch.tensor(VALID)] if x.shape[1] == 9 else x for x in outputs]
+    outputs = [
+        x for name, x in output.items() if isinstance(x, torch.Tensor) and "encoder" not in name
+    ]
+    valid = torch.tensor(inputs["attention_mask"] > 0)
+    return [x[valid] if x.shape[1] == 9 else x for x in outputs]
 
 
 def our_outputs(model, params, class_name):
-    bound = model.bind(params)
-    states = bound(IDS, Tokens.of(VALID, segment=SEGMENTS)).states
-    summaries = states[[0, 1], [8, 5]] if model.family.is_decoder else states[:, 0]
+    bound = model.clone(opener=0).bind(params)
+    tokens = Tokens.of(VALID, segment=SEGMENTS, language=SEGMENTS * 2, is_global=GLOBAL)
+    states = bound(IDS, tokens).states
+    summaries = states[[0, 1], [8, 5]] if model.family.summary else states[:, 0]
     match class_name:
         case "Model":
             return [states[VALID], *([bound.pool(summaries)] if "pooler" in model.heads else [])]
+        case "ForPreTraining" if "detector" in model.heads:
+            return [bound.detector(states)[VALID]]
         case "ForPreTraining":
             return [bound.logits(states)[VALID], bound.pair_logits(summaries)]
         case "ForSequenceClassification":
             return [bound.classify(summaries)]
         case "ForTokenClassification":
             return [bound.tag(states)[VALID]]
-        case "ForQuestionAnswering":
+        case "ForQuestionAnswering" | "ForQuestionAnsweringSimple":
             return list(bound.span_logits(states)[VALID].T)
     return [bound.logits(states)[VALID]]
 
@@ -60,10 +94,11 @@ def theirs_saved(folder, kind, class_name, **options):
     """A model that transformers built and saved, from nothing of ours but a shape."""
     table = TABLES[kind]
     ours = small_model(table.family.name, vocab_size=300)
-    shape = ("vocab_size", "layers", "width", "heads", "embed_width")
-    sizes = {table.keys(f)[0]: getattr(ours.model.config, f) for f in shape if f in table.fields}
-    sizes |= {table.keys("mlp_width")[0]: 24} if "mlp_width" in table.fields else {}
-    config = transformers.AutoConfig.for_model(kind, **sizes, **options, pad_token_id=1)
+    shape = "vocab_size layers encoder_layers width heads head_width embed_width".split()
+    shape = {name: getattr(ours.model.config, name) for name in shape} | {"mlp_width": 24}
+    sizes = {key: shape[name] for name in shape if name in table.fields for key in table.keys(name)}
+    options = {"pad_token_id": 1, "eos_token_id": END} | THEIR_OPTIONS.get(kind, {}) | options
+    config = transformers.AutoConfig.for_model(kind, **sizes | options)
     torch.manual_seed(0)
     theirs = getattr(transformers, table.class_prefix + class_name)(config).eval()
     for parameter in theirs.parameters():
@@ -85,18 +120,21 @@ def test_outputs_match_on_the_way_in_and_on_the_way_out(tmp_path, kind, class_na
     model, params, _ = loaded = load(tmp_path / "in")
     assert gap(theirs, model, params, class_name) < 1e-5
     exported = export(loaded, tmp_path / "out")["class"]
-    if class_name == "Model" and model.family.is_decoder:  # a tied LM head comes for free
-        class_name = "LMHeadModel"
+    if class_name == "Model" and "lm" in model.heads:  # a tied LM head comes for free
+        class_name = next(name for name, heads in TABLES[kind].classes.items() if "lm" in heads)
     assert exported == TABLES[kind].class_prefix + class_name
     again = open_whole(getattr(transformers, exported), tmp_path / "out")
     assert gap(again, model, params, class_name) < 1e-5
 
 
-@pytest.mark.parametrize("kind", TABLES)
-@pytest.mark.parametrize("tied", [True, False])
+TIES = [(kind, table.family.config.tie_output) for kind, table in TABLES.items()]
+
+
+@pytest.mark.parametrize(
+    ("kind", "tied"), [*TIES, ("bert", False), ("gpt2", False), ("roberta", False)]
+)
 def test_gradients_match(tmp_path, kind, tied):
-    names = ("ForPreTraining", "ForMaskedLM", "LMHeadModel")
-    class_name = next(name for name in names if name in TABLES[kind].classes)
+    class_name = [name for name, heads in TABLES[kind].classes.items() if "lm" in heads][-1]
     theirs = theirs_saved(tmp_path / "weights", kind, class_name, tie_word_embeddings=tied)
     model, params, tokenizer = load(tmp_path / "weights")
     export((model, params, tokenizer), tmp_path / "out")
@@ -105,6 +143,7 @@ def test_gradients_match(tmp_path, kind, tied):
     def loss(params):
         return sum(jax.numpy.sin(x).mean() for x in our_outputs(model, params, class_name))
 
+    theirs.zero_grad()
     sum(x.sin().mean() for x in their_outputs(theirs, model.config)).backward()
     for parameter in theirs.parameters():
         parameter.data = parameter.data * 0 if parameter.grad is None else parameter.grad

@@ -17,9 +17,9 @@ _FIELDS: dict[str, str | tuple[str, ...]] = {
     "init_std": "initializer_range",
 }
 _NAMES = {
-    "layer/attention/query": "@h.{}.attn.c_attn#0",
-    "layer/attention/key": "@h.{}.attn.c_attn#1",
-    "layer/attention/value": "@h.{}.attn.c_attn#2",
+    "layer/attention/query": "@h.{}.attn.c_attn#0/3",
+    "layer/attention/key": "@h.{}.attn.c_attn#1/3",
+    "layer/attention/value": "@h.{}.attn.c_attn#2/3",
     "layer/attention/out": "@h.{}.attn.c_proj",
     "layer/attention_norm": "@h.{}.ln_1",
     "layer/mlp/up": "@h.{}.mlp.c_fc",

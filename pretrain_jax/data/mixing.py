@@ -1,0 +1,42 @@
+"""Rows from several corpora, each in its share."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from pretrain_jax.data.rows import Row, Rows
+from pretrain_jax.errors import require
+
+PERIOD = 1 << 16  # examples, after which the turns repeat
+
+
+class MixedRows:
+    """Parts take turns at even intervals, so each goes through its own epochs in its own order.
+
+    `make(name, lanes)` gives a part's rows. With `lanes`, each lane stays in one part.
+    """
+
+    def __init__(
+        self, make: Callable[[str, int], Rows], shares: Mapping[str, float], lanes: int = 0
+    ) -> None:
+        period = lanes or PERIOD
+        require(period >= len(shares), "batch_size must be at least the number of parts.")
+        wanted = np.array(list(shares.values())) / sum(shares.values())
+        self.counts = 1 + np.diff(np.round(np.r_[0, wanted.cumsum()] * (period - len(wanted))))
+        self.counts = self.counts.astype(int)
+        self.parts = [make(n, lanes and int(c)) for n, c in zip(shares, self.counts, strict=True)]
+        ranks = np.concatenate([np.arange(count) for count in self.counts])
+        owners = np.repeat(np.arange(len(shares)), self.counts)
+        order = np.argsort((ranks + 0.5) / self.counts[owners], kind="stable")
+        self.owners, self.ranks = owners[order], ranks[order]
+        self.length = self.parts[0].length
+        self.per_epoch = sum(part.per_epoch for part in self.parts)
+
+    def __getitem__(self, example: int) -> Row:
+        turn, place = divmod(example, len(self.owners))
+        owner = self.owners[place]
+        return self.parts[owner][int(turn * self.counts[owner] + self.ranks[place])]
+
+    def batch(self, examples: Sequence[int]) -> Row:
+        rows = [self[example] for example in examples]
+        return {name: np.stack([row[name] for row in rows]) for name in rows[0]}

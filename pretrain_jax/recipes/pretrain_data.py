@@ -1,0 +1,108 @@
+"""From what `pretrain` was given to its tokenizer and its prepared corpora."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from pretrain_jax import files
+from pretrain_jax.data.corpus import Corpus, Stream
+from pretrain_jax.data.parts import Mixture, Parts
+from pretrain_jax.data.prepare import Settings, cached_tokenizer, corpus_fingerprint, prepare
+from pretrain_jax.data.readers import read_lines
+from pretrain_jax.data.sources import Source
+from pretrain_jax.errors import UserError, require
+from pretrain_jax.hub.download import load_tokenizer
+from pretrain_jax.models import FAMILIES
+from pretrain_jax.text import template
+from pretrain_jax.text.tokenizer import Tokenizer
+
+
+def refuse_idle_overrides(overrides: Mapping[str, Any], parts: Parts, has_tokenizer: bool) -> None:
+    """Fields for making a tokenizer or a corpus would do nothing where that is already made."""
+    prepared = [isinstance(part, Corpus) for part in parts.values()]
+    for name in set(overrides) - {"tokenizer.add"}:
+        kind = name.partition(".")[0]
+        is_made = {"corpus": all(prepared), "tokenizer": any(prepared) or has_tokenizer}.get(kind)
+        require(not is_made, f"config.{name} would have no effect, since the {kind} is given.")
+
+
+def choose_tokenizer(
+    config: ConfigDict, parts: Parts, given: Tokenizer | files.PathLike | None
+) -> Tokenizer:
+    """The given one, a prepared corpus's or a new one, with any tokens that it lacks."""
+    corpora, wanted = [p for p in parts.values() if isinstance(p, Corpus)], config.tokenizer
+    if given is not None:
+        tokenizer = given if isinstance(given, Tokenizer) else load_tokenizer(given)
+    elif corpora:
+        tokenizer = corpora[0].tokenizer
+    else:
+        sources = [part for part in parts.values() if isinstance(part, Source)]
+        shape = wanted.kind, wanted.vocab_size, wanted.lowercase
+        tokenizer = cached_tokenizer(sources, *shape, Mixture(**config.mixture))
+    tokenizer = with_recipe_tokens(tokenizer, config)
+    for corpus in corpora:
+        require(
+            corpus.tokenizer.fingerprint == tokenizer.fingerprint,
+            f"{corpus.folder} was prepared with another tokenizer. Give --data the text itself.",
+        )
+    return tokenizer
+
+
+def with_recipe_tokens(tokenizer: Tokenizer, config: ConfigDict) -> Tokenizer:
+    family = FAMILIES[config.model.family]
+    roles = template.roles(f"{family.pair} {family.target} end") | set(config.tokenizer.roles)
+    special = list(config.tokenizer.special)
+    if config.get("control_codes"):
+        special += [code for part in config.mixture.parts for code in template.codes(part)]
+    return tokenizer.extended(config.tokenizer.add, roles, special)
+
+
+def side_files(config: ConfigDict) -> dict[str, str]:
+    """Fingerprints of what the config names as `GROUP.file`, such as a thesaurus."""
+    groups = {k: v for k, v in config.items() if isinstance(v, ConfigDict) and v.get("file")}
+    if needed := config.get("needs_one_of"):
+        options = " or ".join(f"--config.{name}.file=FILE" for name in needed)
+        require(len(set(needed) & set(groups)) == 1, f"This recipe needs either {options}.")
+    for name, group in groups.items():
+        require(Path(group.file).is_file(), f"config.{name}.file: there is no file {group.file}.")
+        try:
+            lines = zip(range(10_000), read_lines(Path(group.file), group.encoding), strict=False)
+            require(any([line.strip() for _, line in lines]), f"The {name} {group.file} is empty.")  # noqa: C419
+        except UserError as error:
+            raise UserError(str(error).replace("--encoding", f"--config.{name}.encoding")) from None
+        group.file = str(Path(group.file).absolute())
+    return {name: files.file_fingerprint(Path(group.file)) for name, group in groups.items()}
+
+
+def fingerprint(
+    parts: Mapping[str, Source | Corpus], tokenizer: Tokenizer, settings: Settings
+) -> str:
+    each = [
+        part.fingerprint
+        if isinstance(part, Corpus)
+        else corpus_fingerprint(part, tokenizer, settings)
+        for part in parts.values()
+    ]
+    return each[0] if len(each) == 1 else files.fingerprint(each)
+
+
+def prepared(parts: Parts, tokenizer: Tokenizer, settings: Settings) -> dict[str, Corpus]:
+    return {
+        name: part if isinstance(part, Corpus) else prepare(part, tokenizer, settings)
+        for name, part in parts.items()
+    }
+
+
+def streams(
+    corpora: Mapping[str, Corpus], mixture: Mixture, held_out: bool
+) -> dict[str, tuple[Stream, float]]:
+    """Each part's text and its share. Held-out text is mixed like the training text."""
+    shares = mixture.shares([len(corpus.train) for corpus in corpora.values()])
+    texts = [corpus.held_out if held_out else corpus.train for corpus in corpora.values()]
+    return {
+        name: (text, share)
+        for name, text, share in zip(corpora, texts, shares, strict=True)
+        if text
+    }
