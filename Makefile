@@ -11,10 +11,11 @@ demo: .venv/.base
 		"This method can [MASK] used to read a line."
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile --ignore tests/parity
+	$(BIN)/python -m pytest -n 2 --dist loadfile --ignore tests/parity -m 'not slow'
 
 test-parity: test .venv/.parity
 	$(BIN)/python -m pytest -n 2 --dist loadfile tests/parity
+	$(BIN)/python -m pytest -n 2 --ignore tests/parity -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

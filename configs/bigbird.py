@@ -19,7 +19,7 @@ from pretrain_jax.recipes.masked import masked_config
 from pretrain_jax.recipes.recipe import shrink
 
 _ETC = dict(masks=(bigbird.etc(84, 256),), extra_tokens=256, positions="bucketed", max_distance=128)
-SIZES = {
+SIZES: dict[str, dict] = {
     "tiny": dict(masks=(bigbird.itc(8, 2),)),
     "base": dict(layers=12, width=768, heads=12),
     "large": dict(layers=24, width=1024, heads=16),

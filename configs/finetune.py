@@ -23,6 +23,8 @@ _ROBERTA = _PAPER | {"optimizer.b2": 0.98, "optimizer.warmup": 0.06, "optimizer.
 _ELECTRA = _BERT | {"optimizer.learning_rate": 1e-4, "layer_decay": 0.8}
 _SQUAD = {"epochs": 2.0, "length": 384, "stride": 128, "answer_length": 30}
 _RATE, _DECAY = "optimizer.learning_rate", "optimizer.weight_decay"
+_T5 = {"optimizer.name": "adafactor", _RATE: 1e-3, _DECAY: 0.0, "optimizer.decay": "constant"}
+_T5 |= {"optimizer.warmup": 0.0, "optimizer.clip": 0.0}
 
 SIZES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -33,6 +35,16 @@ SIZES: dict[str, dict[str, Any]] = {
     "electra_glue": _ELECTRA | {"length": 128},
     "electra_squad": _ELECTRA | _SQUAD | {"length": 512},
     "gpt": _PAPER | {_RATE: 6.25e-5, "optimizer.warmup": 0.002, "lm_weight": 0.5},
+    "t5": _PAPER | _T5 | {"batch_size": 128, "metric": "exact_match"},
+    "unilm": _PAPER
+    | {_RATE: 3e-5, "label_smoothing": 0.1, "decoding.beams": 5, "decoding.no_repeat_ngram": 3},
+    "bart_translation": {
+        "source_layers": 6,
+        "label_smoothing": 0.1,
+        "decoding.beams": 5,
+        "metric": "bleu",
+    },
+    "pplm": {"frozen": True, "pooling": "mean", _RATE: 1e-3, "model.dropout": 0.0},
 }
 
 
@@ -53,6 +65,7 @@ def get_config(size: str = "default") -> ConfigDict:
 
     config.windows = 8  # classify, regress: a long text's votes; 1 cuts it
     config.both_orders = False  # classify, regress: a pair also votes swapped, as in GPT
+    config.pooling = "summary"  # classify, regress: or "mean", where every token votes
     config.labels_by_number = False  # whether the label 1 may mean the model's second
     config.needs = ""  # set from the data: a "pair" or a "predicate" that every input must have
     config.crf = False  # tag
@@ -62,5 +75,14 @@ def get_config(size: str = "default") -> ConfigDict:
     config.answer_length = 64  # qa: in tokens
     config.abstain = False  # qa: also if training had no unanswerable question
     config.top = 5  # qa: candidates in a prediction
+    config.prefix = ""  # seq2seq: text before each source
+    config.task_exponent = 1.0  # seq2seq: a task's share is its size to this power
+    config.target_length = 128  # seq2seq: in tokens
+    config.label_smoothing = 0.0
+    config.target_masking = 0.7  # seq2seq with an encoder (UniLM)
+    config.source_layers = 0  # seq2seq: of a new encoder for a foreign source (BART)
+    config.first_stage = 0.5  # the share of steps that train little but that encoder
+    # seq2seq: -1 is the model's own.
+    config.decoding = ConfigDict({"beams": -1, "no_repeat_ngram": -1, "length_penalty": -1.0})
     config.glue_epochs = ConfigDict({"RTE": 10.0, "STS-B": 10.0} if size == "electra_glue" else {})
     return override(config, choose("fine-tuning config", size, SIZES))

@@ -17,7 +17,7 @@ from pretrain_jax.models import LONGFORMER, longformer
 from pretrain_jax.recipes.masked import masked_config
 from pretrain_jax.recipes.recipe import shrink
 
-SIZES = {
+SIZES: dict[str, dict] = {
     "tiny": dict(masks=(longformer.pattern(16),)),
     "base": dict(layers=12, width=768, heads=12),
     "large": dict(layers=24, width=1024, heads=16),

@@ -13,9 +13,12 @@ from ml_collections import ConfigDict
 from pretrain_jax.config import get_config as published
 from pretrain_jax.errors import choose
 
-SIZES = {"tiny": {"steps": 1500, "eval_every": 500}, "base": {"tokenizer.vocab_size": 119_547}}
+SIZES: dict[str, dict] = {
+    "tiny": {"steps": 1500, "eval_every": 500},
+    "base": {"tokenizer.vocab_size": 119_547},
+}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:
     fields = {"mixture.exponent": 0.7, "tokenizer.lowercase": False}
-    return published(f"bert:{size}", choose("size", size, SIZES) | fields)  # type: ignore[operator]
+    return published(f"bert:{size}", choose("size", size, SIZES) | fields)

@@ -15,7 +15,7 @@ from pretrain_jax.models import MODERN_BERT
 from pretrain_jax.recipes.masked import masked_config
 from pretrain_jax.recipes.recipe import shrink
 
-SIZES = {
+SIZES: dict[str, dict] = {
     "tiny": dict(masks=("full()",), rotary_bases=(100.0,), mlp_ratio=2.5),
     "small": dict(layers=6, width=512, heads=8, mlp_ratio=2.625, max_length=512),
     "base": dict(layers=22, width=768, heads=12, mlp_ratio=1.5),

@@ -15,11 +15,14 @@ from pretrain_jax.models import REFORMER, reformer
 from pretrain_jax.recipes.recipe import pretraining_config, shrink
 
 _TINY = dict(head_width=32, mlp_ratio=4.0, axial=(16, 32), hash_buckets=(8,), hash_chunk=16)
-SIZES = {"tiny": _TINY | reformer.layers([False, True], 16, rounds=2), "enwik8": {}}
+SIZES: dict[str, dict] = {
+    "tiny": _TINY | reformer.layers([False, True], 16, rounds=2),
+    "enwik8": {},
+}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:
-    config = pretraining_config("gpt", REFORMER, **choose("size", size, SIZES))  # type: ignore[arg-type]
+    config = pretraining_config("gpt", REFORMER, **choose("size", size, SIZES))
     config.tokenizer.kind = "byte_bpe"
     config.update(steps=100_000, batch_size=8, eval_examples=64)
     config.optimizer.update(learning_rate=0.03125 / 2000**0.5, warmup=0.02, decay="inverse_sqrt")

@@ -18,7 +18,7 @@ from pretrain_jax.errors import choose
 from pretrain_jax.models import TRANSFORMER_XL
 from pretrain_jax.recipes.recipe import pretraining_config, shrink
 
-SIZES = {
+SIZES: dict[str, dict] = {
     "tiny": dict(cutoffs=(1024,)),
     "enwik8": dict(layers=12, width=512, heads=8, max_distance=820),
     "enwik8_large": dict(layers=24, width=1024, heads=8, mlp_ratio=3.0, max_distance=1000),

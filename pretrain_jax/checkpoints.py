@@ -1,5 +1,6 @@
 """Saves and restores sharded arrays with orbax."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -12,26 +13,32 @@ from pretrain_jax.errors import RunError, UserError
 
 
 class Saver:
-    """Saves in the background. Keeps the latest `keep` checkpoints, and the best by score."""
+    """Saves in the background. Keeps the latest `keep` checkpoints, and the best by each score."""
 
-    def __init__(self, folder: Path, keep: int) -> None:
-        best = policies.BestN(
-            get_metric_fn=lambda metrics: metrics["score"],
-            n=1,
-            keep_checkpoints_without_metrics=False,  # what a kill left half deleted
-        )
+    def __init__(self, folder: Path, keep: int, scores: Sequence[str] = ("score",)) -> None:
+        best = [
+            policies.BestN(
+                get_metric_fn=lambda metrics, name=name: metrics[name],
+                n=1,
+                keep_checkpoints_without_metrics=False,  # what a kill left half deleted
+            )
+            for name in scores
+        ]
+        self.scores = scores
         options = ocp.CheckpointManagerOptions(
-            best_fn=best.get_metric_fn,
-            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(keep), best]),
+            best_fn=best[0].get_metric_fn,
+            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(keep), *best]),
             cleanup_tmp_directories=True,
         )
         self.folder, self.manager = folder, ocp.CheckpointManager(folder, options=options)
 
-    def save(self, step: int, trees: dict[str, PyTree], position: Any, score: float | None) -> None:
+    def save(
+        self, step: int, trees: dict[str, PyTree], position: Any, scores: Mapping[str, float]
+    ) -> None:
         """Returns once the arrays are on the host. It raises if the save before it failed."""
         items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
         arguments = ocp.args.Composite(**items, position=ocp.args.JsonSave(position))
-        metrics = {"score": -1e300 if score is None else score}
+        metrics = {name: scores.get(name, -1e300) for name in self.scores}
         self._guarded(lambda: self.manager.save(step, args=arguments, metrics=metrics, force=True))
 
     def _guarded(self, action: Any) -> None:

@@ -25,6 +25,8 @@ def corpus_file(tmp_path_factory):
 
     path = tmp_path_factory.mktemp("text") / "stories.txt"
     path.write_text("\n\n".join(stories(200)), encoding="utf-8")
+    path.with_name("thesaurus.txt").write_text("cat heron miller\nriver bridge letter\n")
+    path.with_name("loud.txt").write_text("\n\n".join(stories(150, seed=1)).upper(), "utf-8")
     return path
 
 
@@ -32,13 +34,14 @@ def corpus_file(tmp_path_factory):
 def trained(tmp_path_factory, corpus_file):
     """The workdir of a few steps of a config, trained on first use."""
     from pretrain_jax import pretrain
-    from tests.support import SMALL
+    from tests.support import small_run
 
     root = tmp_path_factory.mktemp("trained")
 
     def workdir(name):
         if not (root / name).exists():
-            pretrain(name, root / name, corpus_file, overrides=SMALL)
+            data, overrides = small_run(name, corpus_file)
+            pretrain(name, root / name, data, overrides=overrides)
         return root / name
 
     return workdir

@@ -11,6 +11,7 @@ from pathlib import Path
 import flax.linen as nn
 import jax
 import numpy as np
+import pytest
 
 from pretrain_jax.hub.checkpoint import Loaded
 from pretrain_jax.models import FAMILIES, Model, bigbird, longformer, reformer
@@ -82,6 +83,30 @@ def small_model(family, *heads, **fields):
 
     params = jax.tree.map_with_path(draw, nn.unbox(model.shapes()))
     return Loaded(model, jax.device_put(params), tokenizer)
+
+
+def small_run(name, corpus_file):
+    """The data and the fields for a few steps of a config's `tiny`."""
+    parts = [f"quiet={corpus_file}", f"loud={corpus_file.with_name('loud.txt')}"]
+    narrow = {"model.embed_width": 8, "model.heads": 4}
+    one_of_each = {"model.encoder_layers": 1}
+    own = {
+        "albert": narrow,
+        "electra": narrow,
+        "macbert": {"thesaurus.file": corpus_file.with_name("thesaurus.txt").as_posix()},
+        "transformer_xl": {"model.cutoffs": (100, 200)},
+        "longformer": {"model.masks": (longformer.pattern(4),), "model.route": "blocked"},
+        "bigbird": {"model.masks": (bigbird.itc(4, 1),), "model.route": "blocked"},
+        "reformer": {"model.layers": 2, "model.axial": (8, 6), "model.hash_chunk": 8},
+        "t5": one_of_each,
+        "bart": one_of_each,
+    }
+    return parts if name in ("xlm", "mbert", "ctrl") else [corpus_file], SMALL | own.get(name, {})
+
+
+def slow_but(values, *quick):
+    """Parameters of which `make test` runs only the `quick` ones."""
+    return [v if v in quick else pytest.param(v, marks=pytest.mark.slow) for v in values]
 
 
 def flags(overrides):

@@ -17,6 +17,7 @@ from pretrain_jax.attention.patterns import (
     random_blocks,
     same_document,
     sliding_window,
+    unified,
     within_prefix,
 )
 from pretrain_jax.attention.tokens import Tokens
@@ -42,5 +43,6 @@ __all__ = [
     "relative_distance",
     "same_document",
     "sliding_window",
+    "unified",
     "within_prefix",
 ]

@@ -1,5 +1,7 @@
 """Which blocks of a mask can hold a visible pair, worked out from its predicate before any data."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from jaxtyping import Bool
@@ -30,7 +32,7 @@ def cover(mask: Mask, tokens: Tokens, heads: int, size: int) -> Bool[np.ndarray,
     pair = jax.eval_shape(lambda tokens: pair_up(tokens, tokens, 1), one)
     predicate = jax.make_jaxpr(mask.rest or mask.visible)(*pair)
 
-    def side(low: np.ndarray, is_shared: bool) -> Tokens:
+    def side(low: np.ndarray, is_shared: bool) -> Any:
         slot = Bounds(low, np.minimum(low + size, length) - 1)
         unknown = jax.tree.map(lambda field: bounds.anything(field.dtype), pair[0])
         return unknown.replace(

@@ -57,7 +57,8 @@ def sliding_window(radius: int, dilation: int | Sequence[int] = 1) -> Mask:
 
     def visible(query: Tokens, key: Tokens) -> Grid:
         gap = abs(query.index - key.index)
-        step = steps[0] if len(steps) == 1 else jnp.take(jnp.array(steps), query.head, mode="clip")
+        own = jnp.take(jnp.array(steps), jnp.asarray(query.head), mode="clip")
+        step = steps[0] if len(steps) == 1 else own
         return (gap <= radius * step) & (gap % step == 0)
 
     return Mask(visible)
@@ -154,6 +155,26 @@ def within_prefix() -> Mask:
     1 1 .
     """
     return Mask(lambda query, key: key.feature("segment") == 0)
+
+
+FORWARD, BACKWARD, SOURCE, TARGET = 2, 3, 4, 5
+
+
+@declare("mask")
+def unified() -> Mask:
+    """UniLM's four masks, by the query's segment. 0 and 1 see everything.
+
+    FORWARD  1 . .    BACKWARD  1 1 1    SOURCE  1 1 .
+             1 1 .              . 1 1    SOURCE  1 1 .
+             1 1 1              . . 1    TARGET  1 1 1
+    """
+
+    def visible(query: Tokens, key: Tokens) -> Grid:
+        kind, is_past = query.feature("segment"), key.slot <= query.slot
+        one_way = jnp.where(kind == BACKWARD, key.slot >= query.slot, is_past)
+        return (kind < FORWARD) | one_way | (key.feature("segment") == SOURCE)
+
+    return Mask(visible)
 
 
 @declare("mask")

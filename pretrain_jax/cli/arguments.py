@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from pretrain_jax.errors import UserError, require
 
 Arguments = argparse.Namespace
-TASKS = ["classify", "regress", "choose", "rank", "tag", "qa", "parse"]
+TASKS = ["classify", "regress", "choose", "rank", "tag", "qa", "parse", "seq2seq"]
 COLUMNS = "text text_pair label encoding"
 
 
@@ -78,6 +78,19 @@ def add_model(parser: Parser, runs: bool = True, language: bool = True) -> None:
         dtypes = ["auto", "float32", "bfloat16", "float16"]
         meaning = "what to compute in (default: bfloat16 on an accelerator, else float32)"
         parser.add_argument("--dtype", choices=dtypes, default="auto", help=meaning)
+
+
+def add_codes(parser: Parser) -> None:
+    meaning = "a control code that the text follows; it may be repeated"
+    parser.add_argument("--code", dest="codes", action="append", default=[], help=meaning)
+
+
+def loaded_model(arguments: Arguments) -> Any:
+    from pretrain_jax import runtime
+    from pretrain_jax.hub.checkpoint import load
+
+    runtime.start()
+    return load(arguments.model, dtype=arguments.dtype, language=arguments.language)
 
 
 def add_texts(parser: Parser) -> None:

@@ -26,13 +26,13 @@ LABELS = """goldlabel label labels score quality isduplicate relevance sentiment
 WORDS = ["tokens", "words"]
 TAGS = ["tags", "nertags", "labels", "postags", "upos", "slots"]
 CHOICES = re.compile(r"(choices|options|endings)|(?:choice|option|ending|answer)(?:\d+|[a-h])")
-_KNOWN = {*TEXTS, *WORDS, *TAGS, *LABELS, *(name for pair in PAIRS for name in pair)}
+KNOWN = {*TEXTS, *WORDS, *TAGS, *LABELS, *(name for pair in PAIRS for name in pair)}
 
 
 def open_table(name: str, reading: Reading) -> Table:
     given = {plain(c) for c in (reading.text, reading.text_pair, reading.label) if not c.isdigit()}
     needs_columns = reading.labelled or bool(reading.text)
-    return read_table(name, reading.encoding, (_KNOWN | given) - {""}, needs_columns)
+    return read_table(name, reading.encoding, (KNOWN | given) - {""}, needs_columns)
 
 
 def find(table: Table, given: str, usual: Sequence[str] = ()) -> int | None:

@@ -14,6 +14,7 @@ class Item:
     words: Sequence[str] = ()
     predicate: int | None = None  # the word whose semantic roles are wanted
     label: Any = None
+    task: str = ""  # in a mixture of tasks
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,8 @@ Pair = tuple[Passage, Passage, int, bool]  # both texts, the label, and whether 
 
 def _pack(draw: Draw, template: Template, make: Callable[[int], Pair | None]) -> Row:
     """`make(room)` gives a pair of at most that many tokens."""
-    room, examples = draw.length, []
+    room = draw.length
+    examples: list[dict[str, Passage]] = []
     labels = np.zeros((max(1, draw.length // 8), 3), np.int32)
     while len(examples) < len(labels) and room - template.overhead >= 2:
         if (pair := make(room - template.overhead)) is None:
@@ -113,7 +114,8 @@ def sentence_order(draw: Draw, *, template: Template, short_share: float) -> Row
 
 def translations(draw: Draw, *, template: Template) -> Row:
     """From parallel text, where a document is one pair and its second sentence the translation."""
-    passage, room, examples = draw.passage, draw.length, []
+    passage, room = draw.passage, draw.length
+    examples: list[dict[str, Passage]] = []
     for start, stop in itertools.pairwise([*passage.find(Begins.DOCUMENT), len(passage.ids)]):
         pair, most = passage.cut(start, stop), room - template.overhead
         seams = pair.find(Begins.SENTENCE)[1:]

@@ -39,6 +39,27 @@ def contiguous(draw: Draw, *, end_id: int) -> Row:
     return {"ids": ids[:-1], "targets": np.where(opens[1:], end_id, ids[1:]), "document": document}
 
 
+def after_codes(draw: Draw, *, codes: list[int], end_id: int) -> Row:
+    """As `next_tokens`, but `codes` open the row and each document in it (CTRL)."""
+    ids, begins = draw.passage.cut(0, draw.length + 1)
+    texts = np.split(ids, np.flatnonzero(begins[1:] == Begins.DOCUMENT) + 1)
+    texts = [np.r_[codes, text, end_id].astype(np.int32) for text in texts]
+    row = {
+        "ids": [text[:-1] for text in texts],
+        "targets": [text[1:] for text in texts],
+        "document": [np.full(len(text) - 1, n, np.int32) for n, text in enumerate(texts, 1)],
+    }
+    return {name: np.concatenate(parts)[: draw.length] for name, parts in row.items()}
+
+
+def running_text(draw: Draw, *, spare: int = 0, whole_sentence: bool = False) -> Row:
+    """Text alone, for a corruption that adds `spare` tokens and takes a row as one example."""
+    near = draw.passage.cut(0, draw.length // 2).find(Begins.SENTENCE) if whole_sentence else []
+    start = [*near, 0][0]
+    ids, begins = draw.passage.cut(start, start + draw.length - spare)
+    return {"ids": ids, "sentence_start": begins >= Begins.SENTENCE, "document": np.ones_like(ids)}
+
+
 def single_texts(draw: Draw, *, template: Template) -> Row:
     """A row of running text for a masked LM, each document's part in its own template."""
     reader, examples = Reader(draw.passage), []

@@ -30,6 +30,10 @@ def _entries(path: Path, encoding: str) -> Iterator[list[str]]:
             yield words
 
 
+def read_words(path: Path, encoding: str) -> list[str]:
+    return [word for words in _entries(path, encoding) for word in words]
+
+
 def thesaurus(path: Path, encoding: str) -> Groups:
     """A line lists synonyms. In Cilin's format, only those lines whose code ends in `=` do."""
     for first, *words in _entries(path, encoding):

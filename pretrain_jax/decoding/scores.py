@@ -16,8 +16,10 @@ def _among(tokens: History, like: Scores) -> Array:
     return jnp.zeros(like.shape, bool).at[rows, ids].set(True, mode="drop")
 
 
-def penalise(scores: Scores, history: History, slot: Int[Array, ""], how: Decoding) -> Scores:
-    """For the token that will go into `slot`."""
+def penalise(
+    scores: Scores, history: History, slot: Int[Array, ""], how: Decoding, end_id: int = -1
+) -> Scores:
+    """For the token that will go into `slot`. The history ends with room for all new tokens."""
     if (penalty := how.repetition_penalty) != 1:
         lowered = jnp.where(scores < 0, scores * penalty, scores / penalty)
         scores = jnp.where(_among(history, scores), lowered, scores)
@@ -28,6 +30,12 @@ def penalise(scores: Scores, history: History, slot: Int[Array, ""], how: Decodi
             earlier = jnp.pad(history, [(0, 0), (back, 0)], constant_values=-1)
             follows &= (earlier[:, :-back] == earlier[:, slot, None]) & (earlier[:, :-back] >= 0)
         scores = jnp.where(_among(jnp.where(follows, history, -1), scores), -jnp.inf, scores)
+    made, ids = slot - (history.shape[1] - how.max_new_tokens), jnp.arange(scores.shape[1])
+    if how.min_new_tokens:
+        scores = jnp.where((made < how.min_new_tokens) & (ids == end_id), -jnp.inf, scores)
+    for forced, when in ((how.forced_first, 0), (how.forced_last, how.max_new_tokens - 1)):
+        if forced >= 0:
+            scores = jnp.where(made == when, jnp.where(ids == forced, 0, -jnp.inf), scores)
     return scores
 
 

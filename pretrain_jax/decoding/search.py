@@ -34,7 +34,7 @@ def sample(
     first = start.prompts.shape[1]
 
     def write(history: History, slot: Array, logits: Scores, done: Array) -> tuple[History, Array]:
-        scores = penalise(logits, history, slot, how)
+        scores = penalise(logits, history, slot, how, end_id)
         if how.samples:
             now = jax.vmap(jax.random.fold_in, (0, None))(keys, slot - first)
             token = draw(narrow(scores, how), jax.vmap(jax.random.uniform)(now))
@@ -81,7 +81,7 @@ def beam_search(step: Step, start: Start, end_id: int, how: Decoding) -> Int[Arr
     def grow(beams: _Beams, logits: Scores) -> _Beams:
         slot, vocab = beams.slot + 1, logits.shape[1]
         scores = penalise(
-            jax.nn.log_softmax(logits), beams.live.reshape(len(logits), -1), slot, how
+            jax.nn.log_softmax(logits), beams.live.reshape(len(logits), -1), slot, how, end_id
         )
         scores = scores.reshape(batch, width, vocab) + beams.live_scores[..., None]
         # Each beam can end only once, so twice their number leaves enough that go on.
@@ -97,6 +97,7 @@ def beam_search(step: Step, start: Start, end_id: int, how: Decoding) -> Int[Arr
         ended_scores, top = jax.lax.top_k(jnp.hstack([beams.ended_scores, final]), width)
         ended = jnp.hstack([beams.ended, grown])[rows, top]
         is_open = beams.is_open & (live_scores[:, 0] / length > ended_scores[:, -1])
+        is_open &= (ended_scores[:, -1] < _LOW / 2) | (not how.early_stopping)
         return _Beams(
             slot, parents[rows, kept], grown[rows, kept], live_scores, ended, ended_scores, is_open
         )

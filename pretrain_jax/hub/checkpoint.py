@@ -1,6 +1,7 @@
 """`load`: a workdir, a Hugging Face folder or a hub name."""
 
 import dataclasses
+from pathlib import Path
 from typing import NamedTuple
 
 from jax.sharding import Mesh
@@ -48,13 +49,16 @@ def open_checkpoint(name: files.PathLike | Checkpoint, language: str = "") -> Ch
 
 
 def _open(name: files.PathLike) -> Checkpoint:
+    path, _, task = str(name).rpartition("#")  # one task of a run on several
+    name, task = (path, task) if path and not Path(name).exists() else (name, "")
     folder = locate(name, weights=True)
     require(
         (folder / "config.json").is_file(),
         f"{name} is neither a workdir nor a Hugging Face model: it has no config.json.",
     )
     workdir = Workdir(folder)
-    checkpoint = open_workdir(workdir) if workdir.holds_a_run() else open_folder(folder)
+    require(not task or workdir.holds_a_run(), f"{name} is not a workdir, so it has no #{task}.")
+    checkpoint = open_workdir(workdir, task) if workdir.holds_a_run() else open_folder(folder)
     ids, rows = checkpoint.tokenizer.vocab_size, checkpoint.model.config.vocab_size
     require(
         ids <= rows,

@@ -11,7 +11,14 @@ from pretrain_jax.errors import UserError, require
 from pretrain_jax.text.loading import SETTINGS_FILES, VOCABULARY_FILES, read_tokenizer
 from pretrain_jax.text.tokenizer import Tokenizer
 
-_SMALL = ["config.json", *SETTINGS_FILES, *VOCABULARY_FILES, "merges.txt", "added_tokens.json"]
+_SMALL = [
+    "config.json",
+    "generation_config.json",
+    *SETTINGS_FILES,
+    *VOCABULARY_FILES,
+    "merges.txt",
+    "added_tokens.json",
+]
 # In order of preference. Pickled weights are fetched only where there are no others.
 _WEIGHTS = (
     ["model.safetensors", "model-*.safetensors", "model.safetensors.index.json"],

@@ -14,6 +14,7 @@ from flax.traverse_util import flatten_dict
 
 from pretrain_jax import files
 from pretrain_jax.errors import require
+from pretrain_jax.hub import generation
 from pretrain_jax.hub.checkpoint import Loaded, load
 from pretrain_jax.hub.table import Source, Table, by_layer
 from pretrain_jax.hub.tables import TABLES
@@ -36,6 +37,7 @@ def export(source: files.PathLike | Loaded, to: files.PathLike) -> dict[str, Any
     tables = {table.family.name: table for table in TABLES.values()}
     require(model.family.name in tables, f"transformers 5 has no {model.family.name} to export to.")
     table = tables[model.family.name]
+    require(model.habits.pooling == "summary", "transformers has no classifier on the mean state.")
     class_name = _best_class(table, model)
     heads, has_base = table.classes[class_name], class_name not in table.bare
     config = _config(table, model, tokenizer) | {"architectures": [table.class_prefix + class_name]}
@@ -66,6 +68,8 @@ def export(source: files.PathLike | Loaded, to: files.PathLike) -> dict[str, Any
         folder = Path(scratch, "model")
         _save_tokenizer(tokenizer, model, folder)
         files.write_json(folder / "config.json", config)
+        if "lm" in heads and model.family.is_decoder:
+            generation.write_settings(folder, config, dict(model.habits.decoding))
         safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
         (folder / "model.safetensors").chmod((folder / "config.json").stat().st_mode)
         if to.exists():  # it may be someone's working directory, so it stays

@@ -13,12 +13,14 @@ from jax.sharding import Mesh
 
 from pretrain_jax import files, sharding
 from pretrain_jax.errors import UserError, require
+from pretrain_jax.hub import generation
 from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.hub.table import Shape, Source, Table
 from pretrain_jax.hub.tables import TABLES
 from pretrain_jax.hub.tensors import Tensor, open_tensors, weight_files
 from pretrain_jax.layers import TransformerConfig
 from pretrain_jax.models import Model, Params
+from pretrain_jax.models.habits import Habits
 from pretrain_jax.text.loading import VOCABULARY_FILES, read_tokenizer
 
 _CONSTANTS = re.compile(r".*\b(position_ids|token_type_ids|attn\.bias|attn\.masked_bias)")
@@ -73,6 +75,9 @@ def open_folder(folder: Path) -> Checkpoint:
     has_labels = {"classifier", "tagger"} & parts
     other_labels = tuple((theirs.get("task_specific_params") or {}).get("labels", ()))
     model = widest.clone(heads=heads, labels=widest.labels if has_labels else other_labels)
+
+    settings = generation.read_settings(folder, theirs, bool(config.encoder_layers))
+    model = model.clone(habits=Habits(decoding=tuple(settings.items())))
 
     def read_params(mesh: Mesh | None) -> Params:
         placed = flatten_dict(sharding.place(mesh, model.shapes())["params"], sep="/")

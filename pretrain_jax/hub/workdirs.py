@@ -12,6 +12,7 @@ from pretrain_jax.errors import choose, require
 from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.layers import TransformerConfig
 from pretrain_jax.models import FAMILIES, Model, Params
+from pretrain_jax.models.habits import Habits
 from pretrain_jax.text.loading import read_tokenizer
 from pretrain_jax.workdir import Workdir
 
@@ -23,19 +24,21 @@ def describe(model: Model) -> dict[str, Any]:
         "config": dataclasses.asdict(model.config),
         "heads": model.heads,
         "labels": model.labels,
+        "habits": dataclasses.asdict(model.habits),
     }
 
 
-def best_step(workdir: Workdir) -> int:
-    """The checkpoint with the best dev score, or without scores the latest."""
-    scores = {line["step"]: line["eval_score"] for line in workdir.logged() if "eval_score" in line}
+def best_step(workdir: Workdir, task: str = "") -> int:
+    """The checkpoint with the best dev score, on one task or on all; or else the latest."""
+    name = f"eval_{task}/score" if task else "eval_score"
+    scores = {line["step"]: line[name] for line in workdir.logged() if name in line}
     return max(workdir.steps(), key=lambda step: (scores.get(step, -math.inf), step))
 
 
-def open_workdir(workdir: Workdir) -> Checkpoint:
+def open_workdir(workdir: Workdir, task: str = "") -> Checkpoint:
     record = workdir.record()
     require(workdir.steps(), f"{workdir.path} has no checkpoint yet.")
-    step = best_step(workdir) if "task" in record else workdir.steps()[-1]
+    step = best_step(workdir, task) if "task" in record else workdir.steps()[-1]
     described = record["model"]
     # How the run was computed says nothing about the machine that opens it, or the text to come.
     config = TransformerConfig(**described["config"]).replace(
@@ -45,7 +48,16 @@ def open_workdir(workdir: Workdir) -> Checkpoint:
     for name in (*imports, record["config"].get("recipe", "")):
         declared.refuse_code_in(workdir.path, name)
     family = choose("model family", described["family"], FAMILIES)
-    model = Model(family, config, tuple(described["heads"]), tuple(described["labels"]))
+    model = Model(
+        family,
+        config,
+        tuple(described["heads"]),
+        tuple(described["labels"]),
+        Habits(**described.get("habits", {})),
+    )
+    if task:
+        choose("task of this run", task, dict.fromkeys(record.get("mixture", ())))
+        model = model.clone(habits=dataclasses.replace(model.habits, prefix=f"{task}: "))
 
     def read_params(mesh: Mesh | None) -> Params:
         from pretrain_jax.checkpoints import restore  # orbax is slow to import

@@ -139,7 +139,7 @@ class GlobalAttention(Attention):
         self, q: Heads, k: Heads, v: Heads, view: View, noise: Noise, mask: Mask, keep: bool
     ) -> Attended:
         local, scattered = super().mix(q, k, v, view, noise, mask, keep), mask.scattered()
-        if scattered is None:
+        if scattered is None or view.source is None:
             return local
         places, is_used = scattered.find(view.queries)
         q = self.project("global_query", gather(view.source, places))

@@ -1,6 +1,7 @@
 """One Transformer layer: attention, then an MLP, each on a residual branch."""
 
 import functools
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -96,7 +97,7 @@ class Block(nn.Module):
         config = self.config
         x = self.mlp_norm(x) if config.norm_place == "pre" else x
         if 0 < config.mlp_chunk < x.shape[1] and not (config.drop_inner or self.is_initializing()):
-            mlp = functools.partial(MLP(config, parent=None).apply, self.mlp.variables)
+            mlp: Any = functools.partial(MLP(config, parent=None).apply, self.mlp.variables)
             x = in_chunks(mlp, -(-x.shape[1] // config.mlp_chunk), x)
         else:
             x = self.mlp(x, noise.at(5))

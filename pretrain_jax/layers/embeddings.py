@@ -89,7 +89,7 @@ class Embeddings(nn.Module):
             x += jnp.dstack([look_up(self.lines, line, "line"), self.columns[column]])
         if config.segments and config.positions != "relative":
             has_own = config.segments > 1 and "segment" in features
-            x += look_up(self.segments, features["segment"] if has_own else np.int32(0), "segment")
+            x += look_up(self.segments, features["segment"] if has_own else jnp.int32(0), "segment")
         if config.languages:
             x += look_up(self.languages, self._language(tokens), "language")
         x = self.norm(x) if config.embed_norm else x

@@ -29,10 +29,8 @@ class Vocabulary(NamedTuple):
         if self.clusters is None:
             return [self]
         head, *tails = map(Vocabulary, *(jnp.split(x, self.cutoffs) for x in self[:2]))
-        return [
-            Vocabulary(*map(jnp.concatenate, zip(head[:2], self.clusters[:2], strict=True))),
-            *tails,
-        ]
+        table, bias = jnp.r_[head.table, self.clusters.table], jnp.r_[head.bias, self.clusters.bias]
+        return [Vocabulary(table, bias), *tails]
 
     def logits(
         self, x: Float[Array, "*batch width"], align: int = 1, exact: bool = True

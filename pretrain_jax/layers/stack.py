@@ -13,7 +13,7 @@ from pretrain_jax.layers import positions, reversible
 from pretrain_jax.layers.attention import Attended, States, View
 from pretrain_jax.layers.basic import Norm, normal, parameter
 from pretrain_jax.layers.block import Block
-from pretrain_jax.layers.cache import Cache, Encoded, Memory
+from pretrain_jax.layers.cache import Cache, Encoded, LayerCache, Memory
 from pretrain_jax.layers.config import TransformerConfig
 from pretrain_jax.noise import Noise
 
@@ -76,7 +76,8 @@ class Stack(nn.Module):
             return View(tokens.with_features(seed=seed), keys, bias=bias, cache=stored), own
 
         blocks = [self.layer[n % len(self.layer)] for n in range(config.layers)]
-        states, results, projected = [x], [], []
+        states, results = [x], []
+        projected: list[LayerCache | None] = []
         if config.reversible:
             is_plain = keep_attention or keep_layers or cache is not None or self.is_initializing()
             views = list(map(inputs, range(config.layers)))
@@ -89,7 +90,7 @@ class Stack(nn.Module):
                 view = view._replace(
                     source=join(memory.layers[n].astype(x.dtype), seen) if memory else seen
                 )
-            cross = source and View(tokens, source.tokens, source.states)
+            cross = View(tokens, source.tokens, source.states) if source else None
             if source and cross and source.layers:
                 cross = cross._replace(projected=source.layers[n])
             result, made = block(states[-1], view, own, masks[n], keep_attention, cross)

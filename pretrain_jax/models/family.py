@@ -23,7 +23,7 @@ class Family:
     shared_transform: bool = False  # those two before every head
     scales_tied_output: bool = False  # by 1/sqrt(width)
     positions_follow_pad: bool = False  # transformers counts its positions from the pad id + 1
-    scored_by: str = "xlm:base"  # the config whose loss scores a model that came without one
+    scored_by: str = "bert:base"  # the config whose loss scores a model that came without one
     # An encoder-decoder's target, as a layout. Its first token is given and not predicted.
     target: str = ""
     # Layouts for fine-tuning, where they need tokens that pre-training did not have.

@@ -17,6 +17,7 @@ from pretrain_jax.layers.config import ACTIVATIONS
 from pretrain_jax.layers.heads import Detector, Generator, LMHead, Transform, Vocabulary
 from pretrain_jax.layers.structured import CRF, Biaffine, Transitions
 from pretrain_jax.models.family import Family
+from pretrain_jax.models.habits import Habits
 from pretrain_jax.noise import Noise
 from pretrain_jax.objectives.losses import vocabulary_losses
 
@@ -47,6 +48,7 @@ class Model(nn.Module):
     config: TransformerConfig
     heads: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()  # of the task's head
+    habits: Habits = Habits()
     opener: int = 0  # the id that an encoder-decoder's target begins with
 
     def setup(self) -> None:

@@ -110,6 +110,8 @@ def _config(checkpoint: Checkpoint, length: int | None) -> ConfigDict:
     else:
         model.require_head("lm")
         config = configs.get_config(model.family.scored_by, {"length": min(limit, 1024)})
+        if "inputs" in config:
+            config.inputs = "doc_sentences"
     config.length = config.length if length is None else length
     require(8 <= config.length <= limit, f"--length must lie between 8 and {limit}.")
     return config

@@ -6,23 +6,30 @@ from typing import Any
 
 import jax
 from jax.sharding import Mesh
+from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
 from pretrain_jax import files, runtime, sharding
 from pretrain_jax.data.items import Item, Reading
 from pretrain_jax.data.sources import Data
-from pretrain_jax.errors import choose
+from pretrain_jax.errors import choose, require
 from pretrain_jax.hub.checkpoint import open_checkpoint
 from pretrain_jax.hub.transfer import starting_params
 from pretrain_jax.hub.workdirs import best_step, describe
 from pretrain_jax.models import Params
 from pretrain_jax.models.cost import training_flops
-from pretrain_jax.recipes.finetune_setup import make_task, rates, resolve_config, with_defaults
+from pretrain_jax.recipes.finetune_setup import (
+    first_movers,
+    make_task,
+    mixed,
+    rates,
+    resolve_config,
+    with_defaults,
+)
 from pretrain_jax.recipes.pretrain_setup import with_route
-from pretrain_jax.tasks.batches import Batches
-from pretrain_jax.tasks.registry import TASKS, read_items
-from pretrain_jax.tasks.running import Runner, objective
-from pretrain_jax.tasks.task import Task
+from pretrain_jax.recipes.use_task import score_tasks
+from pretrain_jax.tasks.registry import TASKS, read_items, runner_of
+from pretrain_jax.tasks.task import Job
 from pretrain_jax.training import runs
 from pretrain_jax.training.logs import say
 from pretrain_jax.training.loop import Stage, train
@@ -50,14 +57,15 @@ def finetune(
     runtime.start()
     kind, config = choose("task", task, TASKS), resolve_config(config, overrides or {})
     reading = Reading(text, text_pair, label, encoding, report=say)
-    items = list(read_items(kind, train_data, reading))
+    items = mixed(list(read_items(kind, train_data, reading)), config)
     dev_items = list(read_items(kind, dev, reading)) if dev else []
     origin, folder = open_checkpoint(model, language), Workdir(workdir)
     config, mesh = with_defaults(config, origin.model, items), sharding.make_mesh(**config.mesh)
     check_mesh(config, mesh, origin.model.config.heads)
     job = make_task(kind, origin, items, config)
-    record = {
+    record: dict[str, Any] = {
         "task": task,
+        "mixture": [name for name in dict.fromkeys(item.task for item in items) if name],
         "config": config.to_dict(),
         "model": describe(job.model),
         "fingerprints": {
@@ -67,25 +75,27 @@ def finetune(
         },
     }
 
+    for name in dict.fromkeys(item.task for item in dev_items):
+        require(name in (record["mixture"] or [""]), "Name --dev's tasks as --train's are named.")
     with runs.claim(folder):
         folder.check(record)
         job.model = with_route(job.model)
-        stage, shapes = _stage(job, items, dev_items, mesh), job.model.shapes()
+        stages, shapes = _stages(job, items, dev_items, mesh), job.model.shapes()
         runs.begin(folder, record, job.tokenizer)
         say(f"{len(items):,} examples, {config.steps:,} steps at {config.optimizer.learning_rate}.")
 
         def first_params() -> Params:
             return starting_params(job.model, mesh, config.seed, origin, job.tokenizer, say)
 
-        train(config, folder, mesh, shapes, first_params, [stage], rates(config, job.model, shapes))
+        train(config, folder, mesh, shapes, first_params, stages, rates(config, job.model, shapes))
 
     step = best_step(folder)
     lines = [line for line in folder.logged() if line["step"] == step and "eval_loss" in line]
     return {k.removeprefix("eval_"): v for k, v in (lines or [{"step": step}])[0].items()}
 
 
-def _stage(task: Task, items: Sequence[Item], dev: Sequence[Item], mesh: Mesh) -> Stage:
-    config, runner = task.config, Runner(task, mesh)
+def _stages(task: Job, items: Sequence[Item], dev: Sequence[Item], mesh: Mesh) -> list[Stage]:
+    config, runner = task.config, runner_of(task, mesh)
     metric = config.metric or task.metrics[0]
     choose("config.metric", metric, dict.fromkeys([*task.metrics, "loss"]))
     examples = [(encoded := task.encode(item), task.targets(item, encoded)) for item in items]
@@ -96,22 +106,27 @@ def _stage(task: Task, items: Sequence[Item], dev: Sequence[Item], mesh: Mesh) -
     length = sum(len(p.ids) for encoded, _ in examples for p in encoded.pieces) / len(examples)
     parts = micro_batches(config, mesh, task.model, length, least=1024)
     groups = sharding.batch_shards(mesh) * parts
-    batches = Batches(
-        examples, config.batch_size, groups, config.steps, config.seed, task.model.packs
-    )
+    sizes = config.batch_size, groups, config.steps
+    batches = runner.batches(examples, *sizes, config.seed, task.model.packs)
     mine = sharding.local_rows(mesh, groups)
-
-    def batch(step: int) -> Batch:
-        return sharding.to_devices(mesh, jax.tree.map(lambda x: x[mine], batches[step]), groups)
+    prefixes = ["", *dict.fromkeys(f"{item.task}/" for item in dev if item.task)]
 
     def evaluate(params: Params) -> dict[str, Any]:
-        scores = runner.evaluate(params, dev)
-        return scores | {"score": scores[metric] * (-1 if metric in ("loss", "mse") else 1)}
+        scores, sign = score_tasks(runner, params, dev), -1 if metric in ("loss", "mse") else 1
+        return scores | {f"{name}score": sign * scores[name + metric] for name in prefixes}
 
-    tokens = length * config.batch_size
-    flops = tokens * training_flops(task.model.config, batches.shapes[0].length, scored=0)
-    score = evaluate if dev else None
-    return Stage(config.steps, objective(task), batch, score, parts, tokens, flops)
+    def stage(start: int, until: int, moves: PyTree[bool] | None) -> Stage:
+        def batch(step: int) -> Batch:
+            local = jax.tree.map(lambda x: x[mine], batches[start + step])
+            return sharding.to_devices(mesh, local, groups)
+
+        tokens = length * config.batch_size
+        flops = tokens * training_flops(task.model.config, batches.shapes[0].length, scored=0)
+        score, names = evaluate if dev else None, tuple(f"{name}score" for name in prefixes)
+        return Stage(until, runner.objective, batch, score, parts, tokens, flops, moves, names)
+
+    switch = round(config.first_stage * config.steps) if config.source_layers else 0
+    return [stage(0, switch, first_movers(task.model.shapes())), stage(switch, config.steps, None)]
 
 
 def _fingerprint(items: Sequence[Item]) -> str:

@@ -1,20 +1,23 @@
 """From what `finetune` was given to its config, its task and each parameter's rate."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
 from pretrain_jax import config as configs
 from pretrain_jax import sharding
 from pretrain_jax.data.items import Item
+from pretrain_jax.data.parts import Mixture
 from pretrain_jax.errors import require
 from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.models import Model
-from pretrain_jax.tasks.task import Task
+from pretrain_jax.tasks.task import Job
 from pretrain_jax.text import template
 from pretrain_jax.training.settings import check_training
 
@@ -27,7 +30,23 @@ def resolve_config(config: str | ConfigDict, overrides: Mapping[str, Any]) -> Co
     config = configs.override(config, overrides)
     for name in ("epochs", "batch_size", "layer_decay"):
         require(config[name] > 0, f"config.{name} must be positive.")
+    require(0 <= config.first_stage <= 1, "config.first_stage is a share of the steps.")
+    require(0 <= config.label_smoothing < 1, "config.label_smoothing must lie in [0, 1).")
+    require(0 < config.target_masking <= 1, "config.target_masking must lie in (0, 1].")
     return config
+
+
+def mixed(items: list[Item], config: ConfigDict) -> list[Item]:
+    """Smaller tasks are repeated, until each has the share that its size to a power gives it."""
+    tasks = [
+        [item for item in items if item.task == t] for t in dict.fromkeys(i.task for i in items)
+    ]
+    sizes = np.array(list(map(len, tasks)))
+    shares = Mixture(config.task_exponent).shares(sizes.tolist())
+    counts = np.round(shares * (sizes / shares).max()).astype(int)
+    return [
+        task[n % len(task)] for task, count in zip(tasks, counts, strict=True) for n in range(count)
+    ]
 
 
 def with_defaults(config: ConfigDict, model: Model, items: Sequence[Item]) -> ConfigDict:
@@ -36,6 +55,7 @@ def with_defaults(config: ConfigDict, model: Model, items: Sequence[Item]) -> Co
     steps = config.steps or max(math.ceil(config.epochs * per_epoch), config.least_steps)
     # Narrow models want higher rates: 1e-4 at a width of 384, 3e-5 at 768 and 2e-5 at 1,024.
     rate = float(f"{min(5e-4, 3e-5 * (768 / model.config.width) ** 1.7):.0e}")
+    rate = rate if model.config.init_std else 3e-4  # T5's weights are far larger
     every = max(per_epoch, math.ceil(steps / 10))
     needs = [
         name for name in ("pair", "predicate") if all(getattr(i, name) is not None for i in items)
@@ -53,9 +73,9 @@ def with_defaults(config: ConfigDict, model: Model, items: Sequence[Item]) -> Co
 
 
 def make_task(
-    kind: type[Task], origin: Checkpoint, items: Sequence[Item], config: ConfigDict
-) -> Task:
-    backbone, family = origin.model, origin.model.family
+    kind: type[Job], origin: Checkpoint, items: Sequence[Item], config: ConfigDict
+) -> Job:
+    backbone, family = kind.adapt(origin.model, config), origin.model.family
     heads, labels = kind.heads(items, config)
     known = {name.casefold() for name in backbone.labels}
     if heads[0] in backbone.heads and known == {name.casefold() for name in labels}:
@@ -64,12 +84,15 @@ def make_task(
         not config.lm_weight or (family.is_decoder and "lm" in backbone.heads),
         "config.lm_weight needs a decoder with its language-model head.",
     )
-    roles = template.roles(family.tuned_pair or family.pair)
+    reads_mean = backbone.habits.pooling == "mean"  # such a decoder can go on generating (PPLM)
+    roles = template.roles(family.pair if reads_mean else family.tuned_pair or family.pair)
+    roles |= {"end"} | (set() if family.is_decoder else {"mask"}) if "lm" in heads else set()
+    keeps_lm = config.lm_weight or (reads_mean and family.is_decoder and "lm" in backbone.heads)
     tokenizer = origin.tokenizer.extended(roles=roles)
     fields = {k: v for k, v in config.model.items() if v != -1}
     vocab_size = max(tokenizer.vocab_size, backbone.config.vocab_size)
     model = backbone.clone(config=backbone.config.replace(vocab_size=vocab_size, **fields))
-    model = model.with_heads(*heads, *["lm"] * bool(config.lm_weight), labels=tuple(labels))
+    model = model.with_heads(*heads, *["lm"] * bool(keeps_lm), labels=tuple(labels))
     return kind(model, tokenizer, config)
 
 
@@ -79,6 +102,8 @@ def rates(config: ConfigDict, model: Model, shapes: PyTree) -> PyTree[float]:
 
     def rate(path: Any, _: Any) -> float:
         part, module = path[1].key, path[2].key
+        if module == "source_encoder":
+            return config.head_rate
         if part not in ("transformer", "lm"):
             return (
                 1.0 if part in ("pooler", "transform") and not config.frozen else config.head_rate
@@ -86,7 +111,7 @@ def rates(config: ConfigDict, model: Model, shapes: PyTree) -> PyTree[float]:
         depth = int(module[6:]) + 1 if module.startswith("layer_") else layers + 1
         depth = (
             0
-            if module in ("embeddings", "encoder", "source_encoder")
+            if module in ("embeddings", "encoder")
             else layers
             if model.config.share_layers
             else depth
@@ -94,3 +119,15 @@ def rates(config: ConfigDict, model: Model, shapes: PyTree) -> PyTree[float]:
         return 0.0 if config.frozen else config.layer_decay ** (layers + 2 - depth)
 
     return jax.tree.map_with_path(rate, shapes, is_leaf=sharding.is_named)
+
+
+def first_movers(shapes: PyTree) -> PyTree[bool]:
+    """What BART trains while a new source encoder settles: that, and what first reads it."""
+    moves = re.compile(
+        r"/source_encoder/|/positions$|/encoder/layer_0/attention/(query|key|value)/"
+    )
+
+    def is_moving(path: Any, _: Any) -> bool:
+        return bool(moves.search("/".join(part.key for part in path)))
+
+    return jax.tree.map_with_path(is_moving, shapes, is_leaf=sharding.is_named)

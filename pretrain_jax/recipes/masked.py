@@ -65,7 +65,7 @@ def masker(masking: Masking, tokenizer: Tokenizer) -> Callable[[Batch], Batch]:
     )
 
     def corrupt(batch: Batch) -> Batch:
-        fields = map(batch.get, ("ids", "maskable", "word_start", "stand_ins"))
+        fields = batch["ids"], batch["maskable"], batch["word_start"], batch.get("stand_ins")
         return batch | jax.vmap(mask_row)(row_keys(batch), *fields)._asdict()
 
     return corrupt

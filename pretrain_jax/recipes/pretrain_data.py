@@ -15,6 +15,7 @@ from pretrain_jax.data.sources import Source
 from pretrain_jax.errors import UserError, require
 from pretrain_jax.hub.download import load_tokenizer
 from pretrain_jax.models import FAMILIES
+from pretrain_jax.recipes.recipe import needed_tokens
 from pretrain_jax.text import template
 from pretrain_jax.text.tokenizer import Tokenizer
 
@@ -53,10 +54,7 @@ def choose_tokenizer(
 def with_recipe_tokens(tokenizer: Tokenizer, config: ConfigDict) -> Tokenizer:
     family = FAMILIES[config.model.family]
     roles = template.roles(f"{family.pair} {family.target} end") | set(config.tokenizer.roles)
-    special = list(config.tokenizer.special)
-    if config.get("control_codes"):
-        special += [code for part in config.mixture.parts for code in template.codes(part)]
-    return tokenizer.extended(config.tokenizer.add, roles, special)
+    return tokenizer.extended(config.tokenizer.add, roles, needed_tokens(config))
 
 
 def side_files(config: ConfigDict) -> dict[str, str]:

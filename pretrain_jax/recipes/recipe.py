@@ -40,6 +40,20 @@ class Recipe:
 MakeRecipe = Callable[[ConfigDict, Model, Tokenizer], Recipe]
 
 
+def needs_tokens(spell: Callable[[ConfigDict], list[str]]) -> Callable[[MakeRecipe], MakeRecipe]:
+    """Has `pretrain` add these special tokens to the tokenizer of a recipe."""
+
+    def mark(recipe: MakeRecipe) -> MakeRecipe:
+        recipe.needs_tokens = spell  # type: ignore[attr-defined]
+        return recipe
+
+    return mark
+
+
+def needed_tokens(config: ConfigDict) -> list[str]:
+    return getattr(find_recipe(config.recipe), "needs_tokens", lambda config: [])(config)
+
+
 def tokens_of(batch: Mapping[str, Any]) -> Tokens:
     names = ("segment", "language", "position", "is_global")
     return Tokens.of(batch["document"], **{name: batch[name] for name in names if name in batch})
@@ -80,8 +94,7 @@ def pretraining_config(recipe: str, family: Family, **shape: Any) -> ConfigDict:
     config.tokenizer = ConfigDict(
         {"kind": "wordpiece", "vocab_size": family.config.vocab_size, "lowercase": False, "add": ()}
     )
-    # Special tokens that the recipe needs: by role, and by spelling.
-    config.tokenizer.update(roles=() if family.is_decoder else ("mask",), special=())
+    config.tokenizer.roles = () if family.is_decoder else ("mask",)  # beside its layouts' own
     config.corpus = ConfigDict(dataclasses.asdict(Settings()))
     config.mixture = ConfigDict(dataclasses.asdict(Mixture()))
     config.imposes = ()  # the fields of `model` that a model given as `--from` takes on
@@ -99,6 +112,7 @@ def shrink(config: ConfigDict, steps: int, length: int, rate: float) -> None:
     config.model.update(dropout=0.0, attention_dropout=0.0)
     config.optimizer.update(learning_rate=rate, warmup=0.05, b2=0.98, bias_correction=True)
     model = config.model
+    model.encoder_layers = model.encoder_layers and 2
     if model.norm_place == "post" and model.positions == "learned" and "masking" in config:
         # Without these, a post-norm masked LM spends all its steps on the unigram plateau.
         model.update(local_init=True, init_std=0.05, position_std=0.1)

@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 from pretrain_jax.models.cost import activation_bytes, state_bytes, training_flops
 from pretrain_jax.recipes import pretrain_setup as setup
 from pretrain_jax.recipes.pretrain_data import with_recipe_tokens
-from pretrain_jax.recipes.recipe import find_recipe
+from pretrain_jax.recipes.recipe import find_recipe, needed_tokens
 from pretrain_jax.text import backends
 from pretrain_jax.text.loading import with_roles
 from pretrain_jax.text.training import BRACKETED
@@ -19,7 +19,7 @@ def costs(config: ConfigDict) -> dict[str, Any]:
         backends.wordpiece({t: n for n, t in enumerate(BRACKETED)}, False), {}
     )
     only_special = with_recipe_tokens(only_special, config)
-    backbone = setup.make_model(config, config.tokenizer.vocab_size)
+    backbone = setup.make_model(config, config.tokenizer.vocab_size + len(needed_tokens(config)))
     recipe = find_recipe(config.recipe)(config, backbone, only_special)
     shape, parameters = recipe.model.config, recipe.model.count_params()
 

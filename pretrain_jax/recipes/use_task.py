@@ -1,17 +1,19 @@
 """`predict` and `evaluate` for a model with a task's head."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pretrain_jax import files, runtime, sharding
-from pretrain_jax.data.items import Reading
+from pretrain_jax.data.items import Item, Reading
 from pretrain_jax.data.sources import Data
 from pretrain_jax.hub.checkpoint import open_checkpoint
 from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.models import Params
-from pretrain_jax.tasks.registry import open_task, read_items
+from pretrain_jax.tasks.registry import open_task, read_items, runner_of
 from pretrain_jax.tasks.running import Runner
 from pretrain_jax.tasks.task import Answer
+from pretrain_jax.tasks.writing import Writer
 from pretrain_jax.training.logs import say
 
 
@@ -20,10 +22,10 @@ def _open(
     task: str | None,
     overrides: Mapping[str, Any] | None,
     dtype: str,
-) -> tuple[Runner, Params]:
+) -> tuple[Runner | Writer, Params]:
     runtime.start()
     checkpoint, mesh = open_checkpoint(model), sharding.make_mesh()
-    runner = Runner(open_task(checkpoint, task, overrides or {}, dtype), mesh)
+    runner = runner_of(open_task(checkpoint, task, overrides or {}, dtype), mesh)
     return runner, checkpoint.read_params(mesh)
 
 
@@ -52,6 +54,17 @@ def predict(
     runner.task.cuts.warn()
 
 
+def score_tasks(runner: Runner | Writer, params: Params, items: Sequence[Item]) -> dict[str, Any]:
+    """In a mixture, each task's scores as TASK/NAME, and their means."""
+    tasks = dict.fromkeys(item.task for item in items)
+    each = {t: runner.evaluate(params, [item for item in items if item.task == t]) for t in tasks}
+    if "" in each:
+        return each[""]
+    means = {name: statistics.fmean(s[name] for s in each.values()) for name in each[items[0].task]}
+    named = {f"{task}/{name}": value for task in each for name, value in each[task].items()}
+    return means | {"examples": len(items)} | named
+
+
 def evaluate_task(
     model: files.PathLike | Checkpoint,
     data: Data,
@@ -63,6 +76,6 @@ def evaluate_task(
 ) -> dict[str, Any]:
     runner, params = _open(model, task, overrides, dtype)
     items = list(read_items(type(runner.task), data, Reading(**columns, report=say)))
-    scores = runner.evaluate(params, items)
+    scores = score_tasks(runner, params, items)
     runner.task.cuts.warn()
     return scores

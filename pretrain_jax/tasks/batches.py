@@ -91,14 +91,17 @@ class Batches:
             )
             parts = [group for step in np.flatnonzero(chosen) for group in groups[step]]
             rows = max(len(self._pack(group, length)) for group in parts)
-            arrays = [self.arrays[n] for n in {n for group in parts for n in group}]
-            return Shape(rows, length, {k: largest([a[k] for a in arrays]) for k in arrays[0]})
+            return Shape(rows, length, self._sizes(parts, length))
 
         whole = fit(np.ones(steps, bool))
         is_usual = (longest <= np.quantile(longest, 0.9)) & (fullest <= np.quantile(fullest, 0.9))
         usual = fit(is_usual) if steps >= 100 else whole
         saved = (whole.rows * whole.length - usual.rows * usual.length) * is_usual.sum()
         return [usual if is_small and saved > 20_000 else whole for is_small in is_usual]
+
+    def _sizes(self, groups: Sequence[list[int]], length: int) -> dict[str, tuple[int, ...]]:
+        arrays = [self.arrays[n] for n in {n for group in groups for n in group}]
+        return {name: largest([example[name] for example in arrays]) for name in arrays[0]}
 
     def _pack(self, group: list[int], length: int) -> list[list[int]]:
         return packing.pack_rows(

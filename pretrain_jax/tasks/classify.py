@@ -15,9 +15,10 @@ from scipy.special import softmax
 
 from pretrain_jax.data import columns
 from pretrain_jax.data.items import Item, Reading
-from pretrain_jax.errors import UserError, require
+from pretrain_jax.errors import UserError, choose, require
 from pretrain_jax.metrics import labels as scores
 from pretrain_jax.models import Model, Params
+from pretrain_jax.models.habits import Habits
 from pretrain_jax.objectives.losses import Term, cross_entropy
 from pretrain_jax.tasks.packing import Example
 from pretrain_jax.tasks.task import Answer, Encoded, Targets, Task, label_names
@@ -75,13 +76,21 @@ class Classify(Summarising):
             warnings.warn(f"{message} in {lone[0].where}.", stacklevel=1)
         return ["classifier"], names
 
+    @staticmethod
+    def adapt(model: Model, config: ConfigDict) -> Model:
+        choose("config.pooling", config.pooling, dict.fromkeys(["summary", "mean"]))
+        return model.clone(habits=Habits(pooling=config.pooling, decoding=model.habits.decoding))
+
     def encode(self, item: Item) -> Encoded:
         is_whole = item.pair is not None or self.config.needs != "pair"
         require(is_whole, f"{item.where} is one text, but the model was trained on pairs.")
         pieces = self.windows(item.text, item.pair, self.config.windows)
         if self.config.both_orders and item.pair is not None:
             pieces += self.windows(item.pair, item.text, self.config.windows)
-        return self.summarised(pieces)
+        encoded = self.summarised(pieces)
+        if self.model.habits.pooling == "mean":  # every token votes
+            return encoded._replace(slots=np.arange(sum(len(piece.ids) for piece in pieces)))
+        return encoded
 
     def targets(self, item: Item, encoded: Encoded) -> Targets:
         return {"label": np.int32(self.label_number(item.label, item.where))}

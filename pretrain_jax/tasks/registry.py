@@ -1,13 +1,16 @@
 """The tasks by name, and a stored model's own."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from ml_collections import ConfigDict
+from jax.sharding import Mesh
 
 from pretrain_jax import config as configs
 from pretrain_jax.data import catalogue
 from pretrain_jax.data.items import Item, Reading
+from pretrain_jax.data.seq2seq import is_plain, read_aligned_items
 from pretrain_jax.data.sources import Data, as_names, find_files
 from pretrain_jax.errors import choose, require
 from pretrain_jax.hub.stored import Checkpoint
@@ -15,10 +18,13 @@ from pretrain_jax.tasks.choose import Choose, Rank
 from pretrain_jax.tasks.classify import Classify, Regress
 from pretrain_jax.tasks.parse import Parse
 from pretrain_jax.tasks.qa import QA
+from pretrain_jax.tasks.running import Runner
+from pretrain_jax.tasks.seq2seq import Seq2Seq
 from pretrain_jax.tasks.tag import Tag
-from pretrain_jax.tasks.task import Task
+from pretrain_jax.tasks.task import Job
+from pretrain_jax.tasks.writing import Writer
 
-TASKS: dict[str, type[Task]] = {
+TASKS: dict[str, type[Job]] = {
     "classify": Classify,
     "regress": Regress,
     "choose": Choose,
@@ -26,6 +32,7 @@ TASKS: dict[str, type[Task]] = {
     "tag": Tag,
     "qa": QA,
     "parse": Parse,
+    "seq2seq": Seq2Seq,
 }
 
 
@@ -34,6 +41,7 @@ def tasks_of(checkpoint: Checkpoint) -> list[str]:
     model = checkpoint.model
     by_head = {
         "classifier": ["classify"] if len(model.labels) > 1 else ["regress", "choose", "rank"],
+        "lm": ["seq2seq"] * bool(model.habits.prompt),
         "tagger": ["tag"],
         "span": ["qa"],
         "biaffine": ["parse"],
@@ -45,16 +53,18 @@ def tasks_of(checkpoint: Checkpoint) -> list[str]:
 
 def open_task(
     checkpoint: Checkpoint, name: str | None, overrides: Mapping[str, Any], dtype: str
-) -> Task:
-    possible = tasks_of(checkpoint)
+) -> Job:
+    model, possible = checkpoint.model, tasks_of(checkpoint)
+    possible += ["seq2seq"] * bool(model.config.encoder_layers and "lm" in model.heads)
     if name:
         choose("task", name, TASKS)
     require(
         possible and name in (None, *possible),
         f"{checkpoint.folder} has no head for {name or 'a task'}. Train one with `finetune`.",
     )
-    if checkpoint.record:
-        config = ConfigDict(checkpoint.record["config"])
+    if "task" in checkpoint.record:
+        config = configs.get_config("finetune")
+        config.update(checkpoint.record["config"])
     else:  # its labels may be LABEL_0 or NEGATIVE, where the data says 0
         has_numbers = any(map(str.isdecimal, checkpoint.model.labels))
         config = configs.get_config("finetune", {"labels_by_number": not has_numbers})
@@ -63,11 +73,42 @@ def open_task(
     return TASKS[name or possible[0]](model, checkpoint.tokenizer, config)
 
 
-def read_items(kind: type[Task], data: Data, reading: Reading) -> Iterator[Item]:
-    is_empty = True
-    for name in as_names(data):
-        for part in [name] if name.startswith(catalogue.PREFIX) else find_files(name):
-            for item in kind.read(str(part), reading):
-                is_empty = False
-                yield item
-    require(not is_empty, f"There are no examples in {', '.join(as_names(data))}.")
+def runner_of(job: Any, mesh: Mesh) -> Runner | Writer:
+    return Writer(job, mesh) if isinstance(job, Seq2Seq) else Runner(job, mesh)
+
+
+def read_items(kind: type[Job], data: Data, reading: Reading) -> Iterator[Item]:
+    """For `seq2seq`, TASK=FILE names one task of a mixture."""
+    groups: dict[str, list[str]] = {}
+    for given in as_names(data):
+        task, equals, name = given.partition("=")
+        is_named = kind is Seq2Seq and equals and not Path(given).exists()
+        groups.setdefault(task.strip(" :") if is_named else "", []).append(
+            name if is_named else given
+        )
+    require("" not in groups or len(groups) == 1, "Write every file as TASK=FILE, or none.")
+    for task, names in groups.items():
+        is_empty = True
+        for item in _read(kind, names, reading):
+            is_empty = False
+            yield dataclasses.replace(item, task=task) if task else item
+        require(not is_empty, f"There are no examples in {', '.join(names)}.")
+
+
+def _read(kind: type[Job], names: list[str], reading: Reading) -> Iterator[Item]:
+    if kind is Seq2Seq:
+        names = [n for name in names for n in ([name] if Path(name).exists() else name.split(","))]
+    found = [
+        str(f) for n in names for f in ([n] if n.startswith(catalogue.PREFIX) else find_files(n))
+    ]
+    if (
+        kind is Seq2Seq
+        and reading.labelled
+        and len(found) == 2
+        and all(is_plain(name, reading.encoding) for name in found)
+    ):
+        require(len(names) == 2, f"Give {' and '.join(found)} by name, with the sources first.")
+        yield from read_aligned_items(list(map(Path, found)), reading)
+        return
+    for name in found:
+        yield from kind.read(name, reading)

@@ -15,7 +15,7 @@ from pretrain_jax.attention import Tokens
 from pretrain_jax.data.items import Item
 from pretrain_jax.models import Params
 from pretrain_jax.objectives.losses import Term
-from pretrain_jax.tasks.batches import largest, padded
+from pretrain_jax.tasks.batches import Batches, largest, padded
 from pretrain_jax.tasks.packing import bucket, chunks, map_packed
 from pretrain_jax.tasks.task import Answer, Encoded, Task
 from pretrain_jax.training.step import Batch, Objective, Terms, add_terms, summarise
@@ -51,13 +51,15 @@ def objective(task: Task) -> Objective:
 
 
 class Runner:
+    batches = Batches
+
     def __init__(self, task: Task, mesh: Mesh) -> None:
         def outputs(params: Params, ids: Array, tokens: Tokens) -> Array:
             bound = task.model.bind(params)
             return task.outputs(bound, bound(ids, tokens).states, None).astype(jnp.float32)
 
         everywhere = NamedSharding(mesh, PartitionSpec())
-        self.task, self.loss = task, jax.jit(task.loss)
+        self.task, self.objective, self.loss = task, objective(task), jax.jit(task.loss)
         self.outputs = runtime.jit(outputs, mesh, out_shardings=everywhere)
         self.gathered = runtime.jit(lambda tree: tree, mesh, out_shardings=everywhere)
 

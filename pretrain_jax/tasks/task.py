@@ -13,6 +13,7 @@ from pretrain_jax.attention import parse_mask
 from pretrain_jax.data.items import Item, Reading
 from pretrain_jax.errors import UserError, require
 from pretrain_jax.models import Model, Params
+from pretrain_jax.models.habits import Habits
 from pretrain_jax.tasks.fitting import Cuts
 from pretrain_jax.tasks.packing import Example
 from pretrain_jax.text.template import Template
@@ -29,31 +30,19 @@ class Encoded(NamedTuple):
     extra: Any = None
 
 
-class Task(abc.ABC):
-    """The head runs on every token. A task picks some outputs, and scores or decodes those."""
+class Job(abc.ABC):
+    """What every task has: its files, its heads, and its examples as tokens."""
 
-    metrics: tuple[str, ...]  # what `score` gives; the first picks the best checkpoint
+    metrics: tuple[str, ...]  # its scores; the first picks the best checkpoint
 
     def __init__(self, model: Model, tokenizer: Tokenizer, config: ConfigDict) -> None:
         self.model, self.tokenizer, self.config, self.cuts = model, tokenizer, config, Cuts()
-        layouts = model.family.layouts(tokenizer.special)
-        self.single, self.pair = (Template.of(layout, tokenizer) for layout in layouts)
         limit = model.config.max_length
         self.length = config.length or min(limit, 512 if model.packs else 4096)
-        model.config.language_number()
-        rooms = [
-            p.room
-            for text in model.config.masks
-            if "global" in text and (p := parse_mask(text).scattered())
-        ]
-        self._global_room = min(rooms, default=limit)
         require(
             8 <= self.length <= limit, f"The length must lie between 8 and the model's {limit}."
         )
-        for name in ("windows", "stride", "answer_length", "top"):
-            require(config[name] > 0, f"config.{name} must be positive.")
-        self._label_numbers = {name.casefold(): n for n, name in enumerate(model.labels)}
-        self._label_numbers |= {name: n for n, name in enumerate(model.labels)}
+        model.config.language_number()
 
     @staticmethod
     @abc.abstractmethod
@@ -64,11 +53,38 @@ class Task(abc.ABC):
     def heads(items: Sequence[Item], config: ConfigDict) -> tuple[list[str], list[str]]:
         """The heads and the label names of a model for these training items."""
 
+    @staticmethod
+    def adapt(model: Model, config: ConfigDict) -> Model:
+        """Any other change that training on this task makes to the backbone."""
+        return model.clone(habits=Habits(decoding=model.habits.decoding))
+
     @abc.abstractmethod
     def encode(self, item: Item) -> Encoded: ...
 
     @abc.abstractmethod
     def targets(self, item: Item, encoded: Encoded) -> Targets: ...
+
+    def from_text(self, text: str, where: str) -> Item:
+        """An input typed on the command line, where a tab separates texts."""
+        first, *rest = text.split("\t", 1)
+        return Item(where, first, *rest)  # type: ignore[arg-type]
+
+
+class Task(Job):
+    """The head runs on every token. A task picks some outputs, and scores or decodes those."""
+
+    def __init__(self, model: Model, tokenizer: Tokenizer, config: ConfigDict) -> None:
+        super().__init__(model, tokenizer, config)
+        layouts = model.family.layouts(tokenizer.special)
+        self.single, self.pair = (Template.of(layout, tokenizer) for layout in layouts)
+        for name in ("windows", "stride", "answer_length", "top"):
+            require(config[name] > 0, f"config.{name} must be positive.")
+        scattered = (
+            parse_mask(text).scattered() for text in model.config.masks if "global" in text
+        )
+        self._global_room = min((part.room for part in scattered if part), default=self.length)
+        self._label_numbers = {name.casefold(): n for n, name in enumerate(model.labels)}
+        self._label_numbers |= {name: n for n, name in enumerate(model.labels)}
 
     @abc.abstractmethod
     def outputs(
@@ -90,11 +106,6 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def score(self, items: Sequence[Item], answers: Sequence[Answer]) -> dict[str, Any]: ...
-
-    def from_text(self, text: str, where: str) -> Item:
-        """An input typed on the command line, where a tab separates texts."""
-        first, *rest = text.split("\t", 1)
-        return Item(where, first, *rest)  # type: ignore[arg-type]
 
     def label_number(self, label: str, where: str) -> int:
         """By name, in any letter case. A number is a place in the names, if none is a number."""

@@ -37,6 +37,7 @@ class Stage:
     tokens: float  # in a step
     flops: float
     moves: PyTree[bool] | None = None  # the parameters that this stage trains, if not all
+    scores: tuple[str, ...] = ("score",)  # of `evaluate`; the best checkpoint by each is kept
 
 
 def train(
@@ -67,7 +68,7 @@ def train(
     shardings = sharding.shardings(layout)
 
     with (
-        checkpoints.Saver(workdir.checkpoints, config.keep_checkpoints) as saver,
+        checkpoints.Saver(workdir.checkpoints, config.keep_checkpoints, stages[-1].scores) as saver,
         Logs(workdir, step, config.steps) as logs,
     ):
         for number, stage in enumerate(stages):
@@ -135,9 +136,9 @@ class _StageRun:
                 evaluates = saves or step % config.eval_every == 0
                 if evaluates or is_first:
                     late()
-                    late, score = None, self.evaluate(step, state) if evaluates else None
+                    late, scores = None, self.evaluate(step, state) if evaluates else {}
                     if saves:
-                        self.save(step, state, score)
+                        self.save(step, state, scores)
                     self.speed.restart()
         return state
 
@@ -156,23 +157,23 @@ class _StageRun:
             speed = self.speed.read(stage.tokens, stage.flops, config.steps - step)
             self.logs.write(step, metrics | speed)
 
-    def evaluate(self, step: int, state: State) -> float | None:
-        """Returns the score by which the best checkpoint is kept."""
+    def evaluate(self, step: int, state: State) -> dict[str, float]:
+        """Returns the scores by which the best checkpoints are kept."""
         if self.stage.evaluate is None:
-            return None
+            return {}
         metrics = self.stage.evaluate(state.params)
         if not math.isfinite(metrics["loss"]):
             raise self.diverged(step)
         self.logs.write(step, {f"eval_{name}": value for name, value in metrics.items()})
-        return metrics.get("score", -metrics["loss"])
+        return {"score": -metrics["loss"]} | metrics
 
-    def save(self, step: int, state: State, score: float | None) -> None:
+    def save(self, step: int, state: State, scores: dict[str, float]) -> None:
         if not _is_finite(state):
             raise self.diverged(step)
         examples = (step - self.begins) * self.config.batch_size
         position = {"stage": self.number, "step": step, "examples": examples}
         trees = {name: tree for name, tree in state._asdict().items() if tree is not None}
-        self.saver.save(step, trees, position, score)
+        self.saver.save(step, trees, position, scores)
 
     def diverged(self, step: int) -> RunError:
         return RunError(

@@ -83,7 +83,7 @@ def gradients(
     # of this pass are used, so the compiler drops the model from it.
     whole = _add_up(jax.lax.map(lambda part: objective.run(params, *part)[0], inputs))
 
-    def accumulate(total: Params, part: PyTree) -> tuple[Params, tuple[Terms, PyTree]]:
+    def accumulate(total: Params, part: PyTree) -> tuple[Params, PyTree]:
         gradient, results = of_part(part, whole)
         return optax.tree.add(total, gradient), results
 

@@ -57,7 +57,7 @@ def test_a_packed_batch_has_the_loss_of_its_examples_alone(name, family, heads):
     task, params = make(name, *heads, family=family)
     examples = [(e := task.encode(item), task.targets(item, e)) for item in ITEMS[name]]
     batch = Batches(examples, batch_size=12, groups=3, steps=1, seed=0)[0]
-    packed = summarise(jax.jit(objective(task).evaluate)(params, batch))
+    packed = summarise(jax.jit(objective(task).evaluate)(params, batch)[0])
 
     bound, loss, alone = task.model.bind(params), jax.jit(task.loss), []
     run = jax.jit(lambda ids, tokens: task.outputs(bound, bound(ids, tokens).states, None))
