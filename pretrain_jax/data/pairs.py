@@ -70,9 +70,9 @@ def _lookalike(
         starts = (passage.begins[: draw.length] == true.begins[0]).nonzero()[0]
         start = int(starts[draw.rng.randrange(len(starts))]) if len(starts) else 0
         after = passage.cut(start + 1, start + 1 + room)
-        limit = 1 + [*after.find(Begins.DOCUMENT), len(after.ids) - 1][0]
+        border = Begins.SENTENCE if one_sentence else Begins.DOCUMENT
+        limit = 1 + [*after.find(border), len(after.ids) - 1][0]
         stops = [n + 1 for n in after.cut(0, limit).find(Begins.SENTENCE)] if is_whole else []
-        stops = stops[:1] if one_sentence else stops
         stop = min(stops, key=lambda n: abs(n - size)) if stops else min(size, limit)
         best = passage.cut(start, start + max(stop, 1))
         if stops or (not is_whole and limit >= size):

@@ -44,7 +44,7 @@ class Block(nn.Module):
         config = self.config
         norm = functools.partial(Norm, config.norm_epsilon, config.norm)
         self.attention = attention_class(config, self.depth)(config, self.depth)
-        self.cross_attention = Attention(config.replace(positions="learned"))
+        self.cross_attention = Attention(config.replace(positions="learned", memory=0))
         self.mlp = MLP(config)
         self.attention_norm, self.cross_norm, self.mlp_norm = norm(), norm(), norm()
 

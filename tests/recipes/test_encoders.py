@@ -75,8 +75,8 @@ def test_robertas_four_formats(numbered):
     assert (full["document"] == 1).all() and max(len(documents(a)) for a, *_ in examples(full)) > 1
     assert not (full["maskable"] & np.isin(full["ids"], WHOLE.special_ids)).any()
     assert {len(documents(a)) for a, *_ in examples(made("doc_sentences"))} == {1}
-    for inputs, most in (("segment_pairs", range(3, 20)), ("sentence_pairs", [1])):
-        pairs = list(examples(made(inputs)))
+    for kind, most in (("segment_pairs", range(3, 20)), ("sentence_pairs", [1])):
+        pairs = list(examples(made(kind)))
         assert max(len(sentences(side)) for *sides, _ in pairs for side in sides) in most
         assert 0.42 < np.mean([label for *_, label in pairs]) < 0.58
         assert all(len(documents(a + b)) == 1 for a, b, label in pairs if label == 0)
