@@ -64,7 +64,7 @@ def greedy_without_a_cache(loaded, text, count):
         inputs = np.pad(row, (0, 30 - len(row))), 4 + (slots >= len(source)), slots < len(row)
         new.append(int(logits(np.array(source), *inputs)[len(row) - 1].argmax()))
     return tokenizer.decode(
-        id_ for id_ in new if id_ not in (0, 1, end) or family_keeps(loaded, id_)
+        id_ for id_ in new if id_ not in map(tokenizer.special_id, ("start", "end", "pad"))
     )
 
 
@@ -252,7 +252,7 @@ def test_ctrl_follows_its_code(tmp_path, corpus_file):
         for code in ("quiet", "loud")
     }
     assert written["loud"].isupper() and not written["quiet"].isupper()
-    with pytest.raises(UserError, match="Unknown control code 'noisy'. Choose from: loud, quiet"):
+    with pytest.raises(UserError, match=r"Unknown control code 'noisy'\. Choose from: loud, quiet"):
         next(generate(loaded, "The", codes=["noisy"], max_new_tokens=4))
     with pytest.raises(UserError, match="Prompt 1 has"):
         next(generate(loaded, " ".join(stories(9)), max_new_tokens=4))
