@@ -39,5 +39,6 @@ def get_config(size: str = "tiny") -> ConfigDict:
         warmup=10_000 / config.steps, decay_from_start=True, bias_correction=False
     )
     if size == "tiny":
-        shrink(config, steps=2000, length=64, rate=1.5e-3)
+        shrink(config, steps=2500, length=32, rate=1.5e-3)
+        config.tokenizer.vocab_size, config.detector_weight = 2048, 10.0
     return config

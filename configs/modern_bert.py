@@ -16,7 +16,9 @@ from pretrain_jax.recipes.masked import masked_config
 from pretrain_jax.recipes.recipe import shrink
 
 SIZES: dict[str, dict] = {
-    "tiny": dict(masks=("full()",), rotary_bases=(100.0,), mlp_ratio=2.5),
+    "tiny": dict(
+        masks=("full()",), rotary_bases=(100.0,), mlp_ratio=2.0, local_init=True, init_std=0.05
+    ),
     "small": dict(layers=6, width=512, heads=8, mlp_ratio=2.625, max_length=512),
     "base": dict(layers=22, width=768, heads=12, mlp_ratio=1.5),
     "large": dict(layers=28, width=1024, heads=16, mlp_ratio=2624 / 1024),

@@ -141,9 +141,11 @@ class TransformerConfig:
             ),
             (
                 not self.local_init
-                or (is_even and kind == "learned" and self.head_size <= self.table_width),
-                "model.local_init needs learned positions, and heads of an even size within the "
-                "embeddings' width. Set it to false.",
+                or (
+                    is_even and kind in ("learned", "rotary") and self.head_size <= self.table_width
+                ),
+                "model.local_init needs learned or rotary positions, and heads of an even size "
+                "within the embeddings' width. Set it to false.",
             ),
             (kind != "rotary" or is_even, "Rotary positions need heads of an even size."),
             (kind != "bucketed" or self.max_distance > 16, "model.max_distance must pass 16."),

@@ -43,8 +43,12 @@ class Embeddings(nn.Module):
             return parameter(self, name, init, {"rows": rows, "width": width})  # type: ignore[arg-type]
 
         if self.has_table:
+            is_marked = config.local_init and config.positions == "rotary"
             self.table = parameter(
-                self, "tokens", init, {"vocab": config.vocab_size, "width": width}
+                self,
+                "tokens",
+                local_init.tokens(config) if is_marked else init,
+                {"vocab": config.vocab_size, "width": width},
             )
         if config.positions == "learned":
             places = local_init.positions(config) if config.local_init else places

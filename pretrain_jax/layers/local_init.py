@@ -2,7 +2,8 @@
 
 From random weights, a masked LM stays at the unigram loss for thousands of steps, until some head
 happens on the neighbours. These skip that plateau and leave the architecture as it is. Positions
-start as rotating pairs in the first columns, and a head's queries turn them by its offset.
+start as rotating pairs in the first columns, and a head's queries turn them by its offset. Under
+rotary positions, every token starts with the same first two columns, and heads read those.
 """
 
 from collections.abc import Callable
@@ -17,7 +18,8 @@ from pretrain_jax.layers.config import TransformerConfig
 
 def _frequencies(config: TransformerConfig) -> np.ndarray:
     pairs = config.head_size // 2
-    return 100 ** (-np.arange(pairs) / pairs)
+    base = config.rotary_bases[0] if config.positions == "rotary" else 100
+    return base ** (-np.arange(pairs) / pairs)
 
 
 def _fill(corner: np.ndarray) -> Callable[..., Array]:
@@ -41,7 +43,18 @@ def projection(config: TransformerConfig, turned: bool) -> Callable[..., Array]:
         offset = (head // 2 + 1) * (-1) ** head * turned
         cos, sin = (np.diag(f(offset * _frequencies(config))) for f in (np.cos, np.sin))
         blocks.append(np.block([[cos, sin], [-sin, cos]]))
-    return _fill(np.hstack(blocks).T)
+    weight = np.hstack(blocks).T
+    if config.positions == "rotary":
+        weight = np.outer(weight[:, : config.head_size // 2].sum(1), [0.45, -0.45])
+    return _fill(weight)
+
+
+def tokens(config: TransformerConfig) -> Callable[..., Array]:
+    def init(key: Array, shape: tuple[int, int], dtype: jnp.dtype) -> Array:
+        table = jax.random.truncated_normal(key, -2, 2, shape, dtype)
+        return config.init_std * table.at[:, :2].set(jnp.array([3.0, -3.0]))
+
+    return init
 
 
 def widening(config: TransformerConfig) -> Callable[..., Array]:

@@ -68,10 +68,6 @@ def greedy_without_a_cache(loaded, text, count):
     )
 
 
-def family_keeps(loaded, id_):
-    return id_ not in map(loaded.tokenizer.special_id, ("start", "end", "pad"))
-
-
 @pytest.mark.parametrize(
     ("family", "fields"), [("t5", {}), ("bart", {}), ("bert", {"segments": 6})]
 )
