@@ -34,5 +34,6 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.optimizer.update(decay_from_start=True, bias_correction=False)
     if size == "tiny":
         shrink(config, steps=3000, length=64, rate=1e-2)
-        config.eval_examples = 2048
+        config.model.position_std = 0.15
+        config.masking.whole_words = False  # a word's own pieces are what a model learns first
     return config
