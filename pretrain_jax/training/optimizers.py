@@ -47,7 +47,15 @@ class OptimizerConfig:
         choose("optimizer.decay", self.decay, _DECAYS)
         require(0 <= self.warmup <= 1, "optimizer.warmup is a share of the steps, such as 0.01.")
         require(0 <= self.b1 < 1 and 0 <= self.b2 < 1, "optimizer.b1 and b2 must lie in [0, 1).")
-        for name in ("learning_rate", "final_rate", "table_rate", "output_bias_rate", "epsilon", "weight_decay", "clip"):
+        for name in (
+            "learning_rate",
+            "final_rate",
+            "table_rate",
+            "output_bias_rate",
+            "epsilon",
+            "weight_decay",
+            "clip",
+        ):
             require(getattr(self, name) >= 0, f"optimizer.{name} cannot be negative.")
 
 
@@ -86,7 +94,9 @@ def make_optimizer(
     matrices = decays(shapes)
     if (config.table_rate, config.output_bias_rate) != (1, 1):
         by_axes = {("vocab", "width"): config.table_rate, ("vocab",): config.output_bias_rate}
-        own = jax.tree.map(lambda leaf: by_axes.get(leaf.names, 1), shapes, is_leaf=sharding.is_named)
+        own = jax.tree.map(
+            lambda leaf: by_axes.get(leaf.names, 1), shapes, is_leaf=sharding.is_named
+        )
         rates = jax.tree.map(operator.mul, own, rates) if rates else own
     return optax.chain(
         optax.clip_by_global_norm(config.clip) if config.clip else optax.identity(),
