@@ -22,7 +22,7 @@ from pretrain_jax.recipes.pretrain_data import streams
 from pretrain_jax.recipes.recipe import find_recipe
 from pretrain_jax.workdir import Workdir
 
-TOKENS, BATCH = 1 << 17, 16
+TOKENS, BATCH = 1 << 16, 16
 
 
 def measure(folder):

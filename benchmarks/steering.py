@@ -21,8 +21,8 @@ PROMPTS = [
 TOPICS = {
     "space": (
         "planet galaxy space universe orbit spacecraft moon comet star astronaut telescope asteroid",
-        "nasa mars earth solar sun rocket satellite jupiter saturn venus pluto lunar cosmic gravity "
-        "alien aliens astronomer astronomers astronomy launch probe nebula milky hubble shuttle",
+        "nasa mars earth solar sun rocket satellite jupiter saturn venus pluto lunar cosmic "
+        "alien aliens astronomer astronomers astronomy launch probe nebula hubble shuttle",
     ),
     "food": (
         "food meal kitchen dinner recipe restaurant cook bread cheese soup chef lunch",

@@ -3,17 +3,21 @@
     python benchmarks/time_to_quality.py --data CORPUS [--plot FILE.png]
 
 Both have the same width, depth, tokenizer, rows and held-out masks. A CPU trains `tiny`, and a GPU
-6 layers of 512. Seconds are those of the training steps; compiling and evaluating are left out.
+6 layers of 512. Seconds are those of the training steps and of making first embeddings.
+Compiling, evaluating and saving are left out, and the whole call's time is printed beside them.
 """
 
 import argparse
 import shutil
 import tempfile
+import time
 
 import numpy as np
 
 from pretrain_jax import pretrain
 from pretrain_jax.config import get_config
+from pretrain_jax.data.corpus import Corpus
+from pretrain_jax.recipes import head_start
 from pretrain_jax.workdir import Workdir
 
 HAS_GPU = shutil.which("nvidia-smi") is not None
@@ -29,13 +33,20 @@ def curve(config, data, **fields):
     config = get_config(config, SHARED | fields)
     config.log_every = config.eval_every = config.steps // 10
     with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
         pretrain(config, folder, data)
-        lines = Workdir(folder).logged()
+        print(f"The whole call took {time.perf_counter() - start:.0f} s.", flush=True)
+        lines, start = Workdir(folder).logged(), time.perf_counter()
+        if config.head_start:
+            (corpus,) = map(Corpus, Workdir(folder).record()["paths"]["corpora"].values())
+            pairs = head_start.count_pairs({"": (corpus.train, 1)}, corpus.tokenizer.vocab_size)
+            head_start.embeddings(pairs, config.model.width)
+        setup = time.perf_counter() - start
     tokens = config.log_every * config.batch_size * config.length
     seconds = np.cumsum(
         [tokens / x["tokens_per_second"] for x in lines if "tokens_per_second" in x]
     )
-    return seconds, np.array([x["eval_mlm_loss"] for x in lines if "eval_mlm_loss" in x])
+    return setup + seconds, np.array([x["eval_mlm_loss"] for x in lines if "eval_mlm_loss" in x])
 
 
 def plot(curves, path):
@@ -68,8 +79,6 @@ if __name__ == "__main__":
     for name, (times, values) in curves.items():
         print(f"{name}: {values[-1]:.3f} after {times[-1]:.0f} s")
     if (reached := ours[0][ours[1] <= losses[-1]]).size:
-        print(
-            f"modern_bert passes {losses[-1]:.3f} by {reached[0]:.0f} s: {seconds[-1] / reached[0]:.2f}x sooner"
-        )
+        print(f"It passes bert by {reached[0]:.0f} s: {seconds[-1] / reached[0]:.2f}x sooner")
     if options.plot:
         plot(curves, options.plot)

@@ -33,7 +33,7 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.optimizer.update(name="lamb", learning_rate=0.00176, warmup=0.025, epsilon=1e-6)
     config.optimizer.update(decay_from_start=True, bias_correction=False)
     if size == "tiny":
-        shrink(config, steps=3000, length=64, rate=1e-2)
+        shrink(config, steps=2000, length=64, rate=5e-3)
         config.model.position_std = 0.15
         config.masking.whole_words = False  # a word's own pieces are what a model learns first
     return config

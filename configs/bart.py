@@ -35,6 +35,6 @@ def get_config(size: str = "tiny") -> ConfigDict:
     )
     config.optimizer.update(learning_rate=4e-4, warmup=0.02, b2=0.98, epsilon=1e-6)
     if size == "tiny":
-        shrink(config, steps=1000, length=64, rate=2e-3)
+        shrink(config, steps=600, length=64, rate=2e-3)
         config.model.init_std = 0.05
     return config

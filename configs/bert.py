@@ -34,7 +34,7 @@ def get_config(size: str = "tiny") -> ConfigDict:
     )
     if size == "tiny":
         shrink(config, steps=4000, length=64, rate=1.5e-3)
-        config.update(copies=0, short_steps=0.0)
+        config.update(copies=0, short_steps=0.0, head_start=False)
     if size == "demo":  # more targets and fewer tokens, to learn the most in two minutes
         shrink(config, steps=2500, length=32, rate=1.5e-3)
         config.update(copies=0, short_steps=0.0, eval_examples=512)

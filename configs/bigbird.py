@@ -34,5 +34,5 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.update(steps=100_000, batch_size=2048 if size == "large" else 256)
     config.optimizer.update(learning_rate=1e-4, warmup=0.1, epsilon=1e-6)
     if size == "tiny":
-        shrink(config, steps=1200, length=128, rate=1.5e-3)
+        shrink(config, steps=600, length=128, rate=1.5e-3)
     return config

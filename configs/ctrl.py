@@ -30,7 +30,7 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.optimizer.update(name="adagrad", learning_rate=0.05, warmup=25_000 / config.steps)
     config.optimizer.update(decay="constant", clip=0.25, weight_decay=0.0)
     if size == "tiny":
-        shrink(config, steps=800, length=64, rate=3e-3)
+        shrink(config, steps=500, length=64, rate=3e-3)
         config.model.init_std = 0.05
         config.optimizer.update(name="adamw", decay="linear", clip=1.0)
     return config

@@ -17,7 +17,7 @@ from pretrain_jax.recipes.masked import masked_config
 from pretrain_jax.recipes.recipe import shrink
 
 SIZES = {
-    "tiny": dict(embed_width=64, generator_ratio=0.5),
+    "tiny": dict(embed_width=0, generator_ratio=0.25),
     "small": dict(layers=12, width=256, heads=4, embed_width=128, generator_ratio=1 / 4),
     "base": dict(layers=12, width=768, heads=12, embed_width=0, generator_ratio=1 / 3),
     "large": dict(layers=24, width=1024, heads=16, embed_width=0, generator_ratio=1 / 4),
@@ -39,6 +39,7 @@ def get_config(size: str = "tiny") -> ConfigDict:
         warmup=10_000 / config.steps, decay_from_start=True, bias_correction=False
     )
     if size == "tiny":
-        shrink(config, steps=2500, length=32, rate=1.5e-3)
-        config.tokenizer.vocab_size, config.detector_weight = 2048, 10.0
+        shrink(config, steps=1200, length=32, rate=3e-3)
+        config.optimizer.update(name="muon", decay="late", decay_from_start=False)
+        config.tokenizer.vocab_size = 2048
     return config

@@ -35,5 +35,5 @@ def get_config(size: str = "tiny") -> ConfigDict:
 
     if size == "tiny":
         shrink(config, steps=1000, length=128, rate=3e-3)
-        config.batch_size, config.optimizer.warmup = 16, 0.1
+        config.batch_size, config.optimizer.warmup, config.head_start = 16, 0.1, False
     return config

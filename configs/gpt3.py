@@ -41,5 +41,5 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.optimizer.update(learning_rate=rate, warmup=375e6 / 300e9, decay="cosine")
     config.optimizer.update(final_rate=0.1, b2=0.95, weight_decay=0.1)
     if size == "tiny":
-        shrink(config, steps=600, length=128, rate=rate)
+        shrink(config, steps=400, length=128, rate=rate)
     return config

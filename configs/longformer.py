@@ -34,6 +34,6 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.optimizer.update(learning_rate=3e-5, warmup=500 / config.steps, decay="cubic")
     config.optimizer.update(b2=0.98, epsilon=1e-6)
     if size == "tiny":
-        shrink(config, steps=1200, length=128, rate=1.5e-3)
+        shrink(config, steps=600, length=128, rate=1.5e-3)
         config.optimizer.decay = "linear"
     return config

@@ -36,4 +36,5 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.optimizer.update(name="lamb", learning_rate=1e-4, epsilon=1e-6)
     if size == "tiny":
         shrink(config, steps=3000, length=64, rate=1e-2)
+        config.head_start = False
     return config

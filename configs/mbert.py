@@ -14,7 +14,7 @@ from pretrain_jax.config import get_config as published
 from pretrain_jax.errors import choose
 
 SIZES: dict[str, dict] = {
-    "tiny": {"steps": 1500, "eval_every": 500},
+    "tiny": {"steps": 800, "eval_every": 200, "head_start": True},
     "base": {"tokenizer.vocab_size": 119_547},
 }
 

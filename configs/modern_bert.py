@@ -28,6 +28,7 @@ SIZES: dict[str, dict] = {
 def get_config(size: str = "tiny") -> ConfigDict:
     config = masked_config("bert", MODERN_BERT, "doc_sentences", **choose("size", size, SIZES))
     config.tokenizer.kind = "byte_bpe"
+    config.head_start = True
     config.masking.rate, config.eval_rate = 0.3, 0.15
     config.update(steps=100_000, batch_size=1024, length=min(1024, config.model.max_length))
     config.optimizer.update(name="muon", learning_rate=1e-3, warmup=0.02, decay="late")
@@ -35,6 +36,6 @@ def get_config(size: str = "tiny") -> ConfigDict:
     if size == "small":
         config.update(steps=20_000, batch_size=256, length=128)
     if size == "tiny":
-        shrink(config, steps=1000, length=64, rate=5e-3)
+        shrink(config, steps=800, length=64, rate=5e-3)
         config.tokenizer.update(kind="wordpiece", lowercase=True)
     return config

@@ -28,6 +28,6 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.optimizer.update(learning_rate=0.03125 / 2000**0.5, warmup=0.02, decay="inverse_sqrt")
     config.optimizer.update(b2=0.98, epsilon=1e-9, weight_decay=0.0)
     if size == "tiny":
-        shrink(config, steps=600, length=128, rate=3e-3)
+        shrink(config, steps=400, length=128, rate=3e-3)
         config.optimizer.decay = "linear"
     return config

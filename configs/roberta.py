@@ -32,5 +32,5 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.optimizer.update(learning_rate=rate, warmup=warmup / config.steps)
     config.optimizer.update(b2=0.98, epsilon=1e-6, clip=0.0)
     if size == "tiny":
-        shrink(config, steps=1500, length=64, rate=1.5e-3)
+        shrink(config, steps=800, length=64, rate=1.5e-3)
     return config

@@ -49,7 +49,7 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.optimizer.update(name="adafactor", learning_rate=0.01, warmup=0.01, level_warmup=True)
     config.optimizer.update(decay="inverse_sqrt", weight_decay=0.0, clip=0.0)
     if size == "tiny":
-        shrink(config, steps=1500, length=32, rate=3e-2)
+        shrink(config, steps=1000, length=32, rate=3e-2)
         config.model.position_std = 1.0
         config.optimizer.update(decay="linear", level_warmup=False)
     return config

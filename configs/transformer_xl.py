@@ -47,6 +47,6 @@ def get_config(size: str = "tiny") -> ConfigDict:
         config.tokenizer.update(kind="words", vocab_size=267_735)
         config.model.cutoffs = (20_000, 40_000, 200_000)
     if size == "tiny":
-        shrink(config, steps=1200, length=32, rate=3e-3)
+        shrink(config, steps=800, length=32, rate=3e-3)
         config.model.update(max_length=128, max_distance=48, init_std=0.05)
     return config

@@ -31,5 +31,5 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.update(steps=770_000, batch_size=320)
     config.optimizer.update(learning_rate=3e-5, warmup=40_000 / config.steps)
     if size == "tiny":
-        shrink(config, steps=1500, length=64, rate=1.5e-3)
+        shrink(config, steps=800, length=64, rate=1.5e-3)
     return config

@@ -28,5 +28,5 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.update(steps=300_000, batch_size=2048, length=256)
     config.optimizer.update(learning_rate=1e-4, weight_decay=0.0, clip=5.0)
     if size == "tiny":
-        shrink(config, steps=1500, length=64, rate=1.5e-3)
+        shrink(config, steps=800, length=64, rate=1.5e-3)
     return config

@@ -29,6 +29,6 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.update(steps=500_000, batch_size=8192, eval_every=5000, checkpoint_every=5000)
     config.optimizer.update(learning_rate=4e-4, warmup=0.08, epsilon=1e-6)
     if size == "tiny":
-        shrink(config, steps=1200, length=64, rate=2e-3)
+        shrink(config, steps=600, length=64, rate=2e-3)
         config.model.init_std = 0.05
     return config

@@ -20,6 +20,7 @@ from pretrain_jax.models.cost import training_flops
 from pretrain_jax.recipes import feeding
 from pretrain_jax.recipes import pretrain_data as inputs
 from pretrain_jax.recipes import pretrain_setup as setup
+from pretrain_jax.recipes.head_start import with_head_start
 from pretrain_jax.recipes.recipe import Recipe, find_recipe
 from pretrain_jax.text.loading import read_tokenizer
 from pretrain_jax.text.tokenizer import Tokenizer
@@ -103,7 +104,10 @@ def pretrain(
             say(", ".join(f"{name} {share:.1%}" for name, (_, share) in texts.items()))
 
         def first_params() -> Any:
-            return starting_params(recipe.model, mesh, config.seed, origin, tokenizer, say)
+            params = starting_params(recipe.model, mesh, config.seed, origin, tokenizer, say)
+            if origin or not config.head_start:
+                return params
+            return with_head_start(params, model.config, texts)
 
         train(config, folder, mesh, recipe.model.shapes(), first_params, stages)
         return _outcome(folder)

@@ -97,6 +97,7 @@ def pretraining_config(recipe: str, family: Family, **shape: Any) -> ConfigDict:
     config.tokenizer.roles = () if family.is_decoder else ("mask",)  # beside its layouts' own
     config.corpus = ConfigDict(dataclasses.asdict(Settings()))
     config.mixture = ConfigDict(dataclasses.asdict(Mixture()))
+    config.head_start = False  # new embeddings start from counts; see `head_start.py`
     config.imposes = ()  # the fields of `model` that a model given as `--from` takes on
     return config
 
@@ -107,7 +108,7 @@ def shrink(config: ConfigDict, steps: int, length: int, rate: float) -> None:
     config.update(
         eval_every=steps // 4, checkpoint_every=steps // 2, eval_examples=32_768 // length
     )
-    config.tokenizer.vocab_size = 4096
+    config.tokenizer.vocab_size, config.head_start = 4096, True
     config.model.update(layers=2, width=128, heads=4, max_length=length)
     config.model.update(dropout=0.0, attention_dropout=0.0)
     config.optimizer.update(learning_rate=rate, warmup=0.05, b2=0.98, bias_correction=True)

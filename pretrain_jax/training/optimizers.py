@@ -1,7 +1,6 @@
 """The papers' optimizers and learning-rate schedules."""
 
 import dataclasses
-import operator
 from collections.abc import Callable
 
 import jax
@@ -33,8 +32,6 @@ class OptimizerConfig:
     decay: str = "linear"
     decay_from_start: bool = False  # BERT's decay runs during the warm-up too
     final_rate: float = 0.0  # a share of `learning_rate`
-    table_rate: float = 1.0  # the token table's multiple of the rate
-    output_bias_rate: float = 1.0  # that bias has several nats to go, to the tokens' frequencies
     b1: float = 0.9
     b2: float = 0.999
     epsilon: float = 1e-8
@@ -50,8 +47,6 @@ class OptimizerConfig:
         for name in (
             "learning_rate",
             "final_rate",
-            "table_rate",
-            "output_bias_rate",
             "epsilon",
             "weight_decay",
             "clip",
@@ -92,12 +87,6 @@ def make_optimizer(
 ) -> optax.GradientTransformation:
     """For parameters whose logical axes are in `shapes`, each at its multiple of the rate."""
     matrices = decays(shapes)
-    if (config.table_rate, config.output_bias_rate) != (1, 1):
-        by_axes = {("vocab", "width"): config.table_rate, ("vocab",): config.output_bias_rate}
-        own = jax.tree.map(
-            lambda leaf: by_axes.get(leaf.names, 1), shapes, is_leaf=sharding.is_named
-        )
-        rates = jax.tree.map(operator.mul, own, rates) if rates else own
     return optax.chain(
         optax.clip_by_global_norm(config.clip) if config.clip else optax.identity(),
         _DIRECTIONS[config.name](config, shapes),
