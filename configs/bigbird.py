@@ -9,6 +9,9 @@ masked-LM losses, in bits a character: ITC 1.678, ETC 1.611, RoBERTa 1.846.
 
 Deviations: random blocks are drawn anew for each row and step. ETC's extra tokens have no
 contrastive loss, and its relative positions are T5's. The steps are ours, and so is `tiny`.
+
+Out of training, transformers takes block 0 for every random block, and attends fully up to 704
+tokens, where this does up to 448. Past 448 tokens the two therefore differ slightly.
 """
 
 from ml_collections import ConfigDict
@@ -29,7 +32,8 @@ SIZES: dict[str, dict] = {
 
 def get_config(size: str = "tiny") -> ConfigDict:
     config = masked_config("bert", BIGBIRD, "full_sentences", **choose("size", size, SIZES))
-    config.imposes = ("family", "max_length", *_ETC)
+    config.imposes = ("family", "max_length", "position_offset", *_ETC)
+    config.continues = True
     config.tokenizer.kind = "bpe"
     config.update(steps=100_000, batch_size=2048 if size == "large" else 256)
     config.optimizer.update(learning_rate=1e-4, warmup=0.1, epsilon=1e-6)

@@ -31,7 +31,7 @@ RUNS = {
 
 def get_config(size: str = "tiny") -> ConfigDict:
     config = masked_config("electra", ELECTRA, "doc_sentences", **choose("size", size, SIZES))
-    config.update(RUNS.get(size, {}), detector_weight=50.0, imposes=("generator_ratio",))
+    config.update(RUNS.get(size, {}), detector_weight=50.0, imposes=("family", "position_offset"))
     config.tokenizer.lowercase = True
     config.masking.update(rate=0.25 if size == "large" else 0.15, mask_share=0.85, random_share=0.0)
     config.optimizer.update(learning_rate=5e-4 if size == "small" else 2e-4, epsilon=1e-6)

@@ -7,6 +7,10 @@ The papers' settings are for base-size models. BERT's and RoBERTa's authors sear
 each GLUE task; these take one of those for all. On the dev sets, BERT-large reaches MNLI 86.05 and
 SQuAD 1.1 F1 91.0, and RoBERTa-base MNLI 87.6. ELECTRA's own SQuAD head predicts a span's two ends
 jointly, where ours is BERT's.
+
+`t5` picks checkpoints by exact match, which suits labels; set `metric` for other tasks. It mixes
+tasks by `task_exponent`, where the paper caps their sizes. `bart_translation` keeps BART's
+vocabulary for the source, and its new encoder's table starts as a copy.
 """
 
 from typing import Any
@@ -76,13 +80,14 @@ def get_config(size: str = "default") -> ConfigDict:
     config.abstain = False  # qa: also if training had no unanswerable question
     config.top = 5  # qa: candidates in a prediction
     config.prefix = ""  # seq2seq: text before each source
+    config.tasks = ()  # seq2seq: set from the data, where that is named TASK=FILE
     config.task_exponent = 1.0  # seq2seq: a task's share is its size to this power
     config.target_length = 128  # seq2seq: in tokens
     config.label_smoothing = 0.0
     config.target_masking = 0.7  # seq2seq with an encoder (UniLM)
     config.source_layers = 0  # seq2seq: of a new encoder for a foreign source (BART)
     config.first_stage = 0.5  # the share of steps that train little but that encoder
-    # seq2seq: -1 is the model's own.
+    # seq2seq: -1 is the model's own, and for beams 1.
     config.decoding = ConfigDict({"beams": -1, "no_repeat_ngram": -1, "length_penalty": -1.0})
     config.glue_epochs = ConfigDict({"RTE": 10.0, "STS-B": 10.0} if size == "electra_glue" else {})
     return override(config, choose("fine-tuning config", size, SIZES))

@@ -29,6 +29,7 @@ def get_config(size: str = "tiny") -> ConfigDict:
         "longformer", LONGFORMER, "full_sentences", **choose("size", size, SIZES)
     )
     config.imposes = ("family", "masks", "max_length", "global_projections")
+    config.continues = True
     config.tokenizer.kind = "byte_bpe"
     config.update(steps=65_000, batch_size=64)
     config.optimizer.update(learning_rate=3e-5, warmup=500 / config.steps, decay="cubic")

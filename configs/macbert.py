@@ -29,7 +29,7 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config = masked_config("macbert", BERT, "sentence_order", **choose("size", size, SIZES))
     config.tokenizer.update(vocab_size=21_128, lowercase=True)
     config.masking.update(whole_words=True, ngrams=(0.4, 0.3, 0.2, 0.1))
-    config.needs_one_of = ("thesaurus", "vectors")
+    config.continues, config.needs_one_of = True, ("thesaurus", "vectors")
     for name in config.needs_one_of:
         config[name] = ConfigDict({"file": "", "encoding": "utf-8"})
     config.update(steps=2_000_000 if size == "large" else 1_000_000, batch_size=512)

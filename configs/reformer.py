@@ -5,7 +5,7 @@
 The paper's model of 12 layers reaches 1.05 bits a character on enwik8.
 
 Deviations: documents that share a row do not see each other, and a document has at most 131,072
-characters. `tiny` is ours, for two CPU cores.
+characters. `generate` attends to every earlier token, and does not hash. `tiny` is ours.
 """
 
 from ml_collections import ConfigDict

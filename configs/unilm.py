@@ -25,6 +25,7 @@ def get_config(size: str = "tiny") -> ConfigDict:
         "unilm", BERT, "segment_pairs", segments=6, **choose("size", size, SIZES)
     )
     config.imposes = ("segments",)
+    config.continues = True
     config.tokenizer.vocab_size = 28_996
     config.objectives = ConfigDict(dict(bidirectional=2.0, seq2seq=2.0, forward=1.0, backward=1.0))
     config.masking.ngrams = (0.8, 0.1, 0.1)

@@ -6,7 +6,8 @@
 The parts' names are the model's languages. On Chinese XNLI the paper's model reaches 71.9, and
 76.5 with translation pairs.
 
-Deviations: one batch mixes languages, and masks are uniform where the paper favours rare tokens.
+Deviations: one batch mixes languages and pairs, each drawn by its size, and documents that share a
+row do not see each other. Masks are uniform, where the paper favours rare tokens.
 It trained until scores stopped rising, so the steps are ours, for 64 GPUs of 32 rows. Its BPE
 is sentencepiece's here. `tiny` is ours, for two CPU cores.
 """

@@ -51,7 +51,7 @@ def _modulo(a: Bounds, b: Bounds) -> Bounds | None:
 
 
 # For these, an unknown that both sides share cancels.
-_RELATIVE: dict[str, Callable[..., Bounds | None]] = {
+RELATIVE: dict[str, Callable[..., Bounds | None]] = {
     "sub": lambda a, b: Bounds(a.low - b.high, a.high - b.low),
     "lt": lambda a, b: Bounds(a.high < b.low, a.low < b.high),
     "le": lambda a, b: Bounds(a.high <= b.low, a.low <= b.high),
@@ -71,7 +71,7 @@ _ANY_TYPE: dict[str, Callable[..., Bounds | None]] = {
 _RULES: dict[str, dict[str, Callable[..., Bounds | None]]] = {  # by the kind of the result
     "b": {
         **_ANY_TYPE,
-        **_RELATIVE,
+        **RELATIVE,
         "and": _ANY_TYPE["min"],
         "or": _ANY_TYPE["max"],
         "not": _not,
@@ -79,7 +79,7 @@ _RULES: dict[str, dict[str, Callable[..., Bounds | None]]] = {  # by the kind of
     },
     "i": {
         **_ANY_TYPE,
-        "sub": _RELATIVE["sub"],
+        "sub": RELATIVE["sub"],
         "add": lambda a, b: Bounds(a.low + b.low, a.high + b.high),
         "mul": lambda a, b: _corners(np.multiply, a, b),
         "neg": lambda a: Bounds(-a.high, -a.low),
@@ -136,7 +136,7 @@ def _apply(step: Any, inputs: list[Bounds]) -> list[Bounds]:
         return widest
     if name == "gather" and step.params["mode"] == jax.lax.GatherScatterMode.CLIP:
         return [Bounds(*inputs[0][:2])]
-    if name in _RELATIVE and inputs[0].base and inputs[0].base == inputs[1].base:
+    if name in RELATIVE and inputs[0].base and inputs[0].base == inputs[1].base:
         inputs = [bounds.offset or bounds for bounds in inputs]
     rule = _RULES.get(getattr(step.outvars[0].aval.dtype, "kind", ""), {}).get(name)
     result = rule(*inputs) if rule else None

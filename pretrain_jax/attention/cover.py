@@ -52,6 +52,21 @@ def cover(mask: Mask, tokens: Tokens, heads: int, size: int) -> Bool[np.ndarray,
     return found
 
 
+def follows_rows(mask: Mask) -> bool:
+    """Whether a document's mask depends on where in a row it lies, or on what else is there."""
+    features = dict.fromkeys(["segment", "is_global", "seed", "rank", "is_query"], 0)
+    pair = jax.eval_shape(lambda: pair_up(*[Tokens.plain(1, 1, **features)] * 2, 1))
+    graph = jax.make_jaxpr(mask.visible)(*pair).jaxpr
+    query, key = jax.tree.unflatten(jax.tree.structure(pair), graph.invars)
+    slots = {id(query.slot), id(key.slot)}
+    for step in graph.eqns:
+        read = set(map(id, step.invars))
+        is_relative = read == slots and step.primitive.name in bounds.RELATIVE
+        if read & {*slots, id(query.last), id(key.last)} and not is_relative:
+            return True
+    return bool(mask.gathered)
+
+
 def share(mask: Mask, tokens: Tokens, heads: int) -> float:
     """The part of all scores that the blocked route would compute."""
     size, length = block_size(mask), tokens.slot.shape[1]

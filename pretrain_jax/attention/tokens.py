@@ -39,7 +39,7 @@ class Tokens(struct.PyTreeNode):
         starts = jnp.where(document != jnp.roll(document, 1, axis=1), slot, 0)
         valid = document != 0
         index = jnp.where(valid, slot - jax.lax.cummax(starts, axis=1), 0)
-        last = jnp.broadcast_to((slot * valid).max(1, keepdims=True), slot.shape)
+        last = jnp.broadcast_to((slot * valid).max(1, keepdims=True, initial=0), slot.shape)
         return cls(slot, document, index, valid, last).with_features(**features)
 
     @classmethod

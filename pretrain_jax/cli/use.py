@@ -115,6 +115,10 @@ def predict(arguments: Arguments) -> None:
             print_json(answer)
         return
     checkpoint = arguments.model = open_checkpoint(arguments.model, arguments.language)
+    if checkpoint.model.config.encoder_layers and not (
+        arguments.task or arguments.to or tasks_of(checkpoint)
+    ):
+        arguments.task = "seq2seq"
     if arguments.task in TASKS or (
         not arguments.task and not arguments.to and tasks_of(checkpoint)
     ):

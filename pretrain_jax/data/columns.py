@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -88,6 +89,17 @@ def read_items(name: str, reading: Reading, with_choices: bool = False) -> Itera
             options.pop()
         value = None if label is None else as_label(row[label], where)
         yield Item(where, text or "", pair, options, label=value)
+
+
+def without_answer(table: Table, reading: Reading) -> Reading:
+    """Where answers are to be written, a column of them is never an input."""
+    labels = set(map(plain, table.columns)) & set(LABELS)
+    is_free = not (reading.label or reading.text_pair)
+    return (
+        dataclasses.replace(reading, label="answer")
+        if labels == {"answer"} and is_free
+        else reading
+    )
 
 
 def unpacked(cell: Any) -> Any:

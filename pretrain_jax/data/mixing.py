@@ -1,16 +1,16 @@
 """Rows from several corpora, each in its share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from pretrain_jax.data.rows import Row, Rows
+from pretrain_jax.data.rows import Examples, Row, Rows
 from pretrain_jax.errors import require
 
 PERIOD = 1 << 16  # examples, after which the turns repeat
 
 
-class MixedRows:
+class MixedRows(Examples):
     """Parts take turns at even intervals, so each goes through its own epochs in its own order.
 
     `make(name, lanes)` gives a part's rows. With `lanes`, each lane stays in one part.
@@ -36,7 +36,3 @@ class MixedRows:
         turn, place = divmod(example, len(self.owners))
         owner = self.owners[place]
         return self.parts[owner][int(turn * self.counts[owner] + self.ranks[place])]
-
-    def batch(self, examples: Sequence[int]) -> Row:
-        rows = [self[example] for example in examples]
-        return {name: np.stack([row[name] for row in rows]) for name in rows[0]}

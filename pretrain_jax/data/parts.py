@@ -44,14 +44,20 @@ def languages(part: str) -> list[str]:
 
 def find_parts(data: Data | None, encoding: str, field: str, mixture: Mixture) -> Parts:
     groups: dict[str, list[str]] = {}
-    for number, given in enumerate(as_names(data), 1):
+    names = as_names(data)
+    are_folders = len(names) > 1 and all(Path(name).is_dir() for name in names)
+    are_parts = mixture.weights or (are_folders and mixture.exponent != 1)
+    own = [_name([Path(name).absolute().name]) for name in names]
+    for number, given in enumerate(names):
         named = None if Path(given).exists() else _NAMED.fullmatch(given)
-        name, path = named.groups() if named else (str(number) if mixture.weights else "", given)
+        name, path = named.groups() if named else ("", given)
+        if are_parts and not name and not mixture.by:
+            name = own[number] if len(set(own)) == len(own) else str(number + 1)
         require(path, f"The part {name} names no file.")
         groups.setdefault(name, []).append(path)
     require("" not in groups or len(groups) == 1, "Write every --data as NAME=PATH, or none.")
     parts = {n: _find(n, paths, encoding, field) for n, paths in (groups or {"": []}).items()}
-    if mixture.by and len(groups) == 1 and next(iter(groups)) in ("", "1"):
+    if mixture.by and len(groups) == 1 and "" in groups:
         (whole,) = parts.values()
         if isinstance(whole, Corpus):
             raise UserError("A prepared corpus cannot be split. Prepare each part by itself.")
@@ -80,7 +86,9 @@ def _find(name: str, paths: list[str], encoding: str, field: str) -> Source | Co
         return dataclasses.replace(Source.find(paths, encoding, field), name=name)
     sides = paths if len(paths) > 1 or Path(paths[0]).exists() else paths[0].split(",")
     files = [file for side in sides for file in find_files(side)]
-    require(len(files) <= 2, f"{name} takes two aligned files, as in {name}=A,B, or one with tabs.")
+    # A folder or a glob would put the files in its own order, and so might swap the languages.
+    is_named = len(files) == len(sides) <= 2
+    require(is_named, f"{name} takes two aligned files, as in {name}=A,B, or one with tabs.")
     return Source(tuple(files), encoding, name=name, is_parallel=True)
 
 
@@ -92,6 +100,11 @@ def _by_folder(whole: Source, roots: list[str]) -> Parts:
         require(top.is_dir(), f"{root} is not a folder. Name it, as in news={root}.")
         for file in find_files(str(top)):
             names = file.parent.relative_to(top.parent if len(roots) > 1 else top).parts
+            names = (
+                names[:-1]
+                if re.match(r"[A-Z]{2}/wiki_\d+", f"{file.parent.name}/{file.name}")
+                else names
+            )
             require(names, f"{file} lies in no folder of its own kind, such as {top / 'news'}.")
             groups.setdefault(_name(names), []).append(file)
     return {n: dataclasses.replace(whole, parts=tuple(f), name=n) for n, f in groups.items()}

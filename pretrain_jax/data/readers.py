@@ -27,14 +27,16 @@ def suffix(path: Path) -> str:
     return (Path(path.stem) if path.suffix.lower() in _OPENERS else path).suffix.lower()
 
 
-def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
+def read_lines(path: Path, encoding: str = "utf-8", newline: str | None = None) -> Iterator[str]:
     """Lines without their endings or a byte-order mark."""
     try:
         codecs.lookup(encoding)
     except LookupError:
         raise UserError(f"Unknown encoding {encoding!r}. Try utf-8, gb18030 or utf-16.") from None
     try:
-        with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding) as file:
+        with _OPENERS.get(path.suffix.lower(), open)(
+            path, "rt", encoding=encoding, newline=newline
+        ) as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
                 if len(line) == MAX_LINE:
                     raise UserError(f"{path}, line {number} is over {MAX_LINE:,} characters long.")

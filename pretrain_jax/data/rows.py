@@ -5,6 +5,7 @@ shuffles the blocks, reads a window of them at a time, and shuffles the rows wit
 Nothing depends on what was read before, so the count of examples is the whole data position.
 """
 
+import abc
 import functools
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -35,7 +36,19 @@ class Draw(NamedTuple):
 Sampler = Callable[[Draw], Row]
 
 
-class Rows:
+class Examples(abc.ABC):
+    length: int
+    per_epoch: int
+
+    @abc.abstractmethod
+    def __getitem__(self, example: int) -> Row: ...
+
+    def batch(self, examples: Sequence[int]) -> Row:
+        rows = [self[example] for example in examples]
+        return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+
+class Rows(Examples):
     """`rows[n]` is example n. Each has a `key`, from which the device corrupts it.
 
     With `copies`, rows and their keys repeat after that many epochs: BERT's static masks.
@@ -84,10 +97,6 @@ class Rows:
     ) -> Row:
         row = self.sampler(Draw(self.length, passage, elsewhere, rng, self.part))
         return row | {"key": np.array([rng.getrandbits(32), rng.getrandbits(32)], np.uint32)}
-
-    def batch(self, examples: Sequence[int]) -> Row:
-        rows = [self[example] for example in examples]
-        return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
     def _plan_epoch(self, epoch: int) -> tuple[int, np.ndarray]:
         rng = np.random.default_rng([self.seed, self.length, epoch])
@@ -139,7 +148,8 @@ class Lanes(Rows):
         )
 
     def _read_stretch(self, lane: int, block: int) -> Passage:
-        row = lane * -(-self.per_epoch // self.lanes) + block * self.per_block
+        each, longer = divmod(self.per_epoch, self.lanes)
+        row = lane * each + min(lane, longer) + block * self.per_block
         size = self.per_block * self.stride + REACH * self.length
         return self.stream.read(self.first + row * self.stride, size)
 

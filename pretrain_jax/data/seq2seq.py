@@ -48,7 +48,7 @@ def read_items(name: str, reading: Reading) -> Iterator[Item]:
         source = free.pop(0) if source is None else source
         target = free.pop(0) if target is None else target
     if source is None or reading.text_pair or (target is None and reading.labelled):
-        for item in columns.read_items(name, reading):
+        for item in columns.read_items(name, columns.without_answer(table, reading)):
             yield Item(
                 item.where, " ".join(filter(None, [item.text, item.pair])), label=[item.label]
             )
@@ -60,9 +60,9 @@ def read_items(name: str, reading: Reading) -> Iterator[Item]:
     )
     for number, row in table.rows:
         where = table.where(number)
-        references = [] if target is None else list(filter(None, _texts(row[target], where)))
+        references = [] if target is None else list(filter(None, _texts(row[target], where, name)))
         require(references or not reading.labelled, f"{where} has no target.")
-        sentences = _texts(row[source], where)
+        sentences = _texts(row[source], where, name)
         yield Item(
             where,
             ("" if HAN_RUN.match("".join(sentences)) else " ").join(sentences),
@@ -70,8 +70,10 @@ def read_items(name: str, reading: Reading) -> Iterator[Item]:
         )
 
 
-def _texts(cell: Any, where: str) -> list[str]:
-    value = columns.unpacked(cell)
+def _texts(cell: Any, where: str, name: str) -> list[str]:
+    """Text stays text, though it look like JSON. Only a sheet has to spell its lists as text."""
+    is_list = not tables.has_records(name) and str(cell).startswith("['")
+    value = columns.unpacked(cell) if is_list else cell
     return [
         columns.as_text(text, where) for text in (value if isinstance(value, list) else [value])
     ]

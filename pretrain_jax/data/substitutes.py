@@ -25,7 +25,11 @@ _CILIN = re.compile(r"[A-Z][a-z]\d\d[A-Z]\d\d([=#@])", re.IGNORECASE)
 def _entries(path: Path, encoding: str) -> Iterator[list[str]]:
     """The words of each line. Where it has tabs, commas or semicolons, a word may hold spaces."""
     for line in read_lines(path, encoding):
-        gaps = r"[\t,;，；、]" if re.search(r"[\t,;，；、]", line) else r"\s"
+        gaps = (
+            r"[\t,;，；、]"
+            if re.search(r"[\t,;，；、]", line) and not _CILIN.match(line)
+            else r"\s"
+        )
         if words := [word for part in re.split(gaps, line) if (word := part.strip(' \u3000"'))]:
             yield words
 

@@ -64,7 +64,7 @@ def _open(name: files.PathLike) -> Checkpoint:
         ids <= rows,
         f"The tokenizer of {name} has {ids:,} tokens, but its embedding table only {rows:,} rows.",
     )
-    if layout := checkpoint.model.family.target:
-        opener = checkpoint.tokenizer.special_id(layout.split()[0])
+    if role := checkpoint.model.family.opener:
+        opener = checkpoint.tokenizer.special_id(role)
         return dataclasses.replace(checkpoint, model=checkpoint.model.clone(opener=opener))
     return checkpoint

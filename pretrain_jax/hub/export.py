@@ -96,18 +96,23 @@ def _best_class(table: Table, model: Model) -> str:
 
 def _config(table: Table, model: Model, tokenizer: Tokenizer) -> dict[str, Any]:
     theirs = table.write_config(model.config)
-    for key, role in {"pad": "pad", "bos": "start", "eos": "end"}.items():
+    for key, role in {"pad": "pad", "bos": "start", "eos": "end", "sep": "end"}.items():
         theirs[f"{key}_token_id"] = (
             tokenizer.special_id(role) if role in tokenizer.special else None
         )
     if model.family.target:
-        theirs["decoder_start_token_id"] = tokenizer.special_id(model.family.target.split()[0])
+        theirs["decoder_start_token_id"] = tokenizer.special_id(model.family.opener)
     if {"classifier", "tagger"} & set(model.heads):
         theirs["id2label"] = dict(enumerate(model.labels))
         theirs["label2id"] = {label: n for n, label in enumerate(model.labels)}
 
     elif model.labels:  # transformers would take a reader's id2label for its number of outputs
         theirs["task_specific_params"] = {"labels": model.labels}
+    elif model.habits.prompt:
+        theirs["task_specific_params"] = {
+            "prompt": model.habits.prompt,
+            "prefix": model.habits.prefix,
+        }
 
     # Whatever does not survive the way there and back, transformers cannot express.
     back = table.read_config(theirs | {"pad_token_id": tokenizer.pad_id})
@@ -147,4 +152,11 @@ def _save_tokenizer(tokenizer: Tokenizer, model: Model, folder: Path) -> None:
         special_tokens=list({t: tokenizer.special_id(r) for r, t in copy.special.items()}.items()),
     )
     inputs = ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"]
-    copy.save(folder, model_max_length=model.config.max_length, model_input_names=inputs)
+    # XLNet's classifier reads a row's last slot there, whatever it holds.
+    side = "left" if model.family.summary and not model.family.is_decoder else "right"
+    copy.save(
+        folder,
+        padding_side=side,
+        model_max_length=model.config.max_length,
+        model_input_names=inputs,
+    )

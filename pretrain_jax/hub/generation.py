@@ -43,5 +43,9 @@ def read_settings(folder: Path, config: Mapping[str, Any], has_encoder: bool) ->
 
 
 def write_settings(folder: Path, config: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
-    ids = {key: value for key, value in config.items() if key.endswith("_token_id")}
+    ids = {
+        key: value
+        for key, value in config.items()
+        if key.endswith("_token_id") and key != "sep_token_id"
+    }
     files.write_json(folder / FILE, ids | {_KEYS[field]: value for field, value in ours.items()})

@@ -61,6 +61,8 @@ class Table:
     write: Callable[[TransformerConfig], Mapping[str, Any]] = lambda config: {}
     # The shape of the tensor of this name, given that of our array.
     shape: Callable[[str, Shape, TransformerConfig], Shape] = lambda name, shape, config: shape
+    ignored: str = "(?!)"  # matches leftovers in published files, which transformers also drops
+    optional: tuple[str, ...] = ()  # tensors of the LM head that are zeros where a file lacks them
     bare: tuple[str, ...] = ("Model",)  # the classes whose names lack the `base`
     aliases: tuple[str, ...] = ()  # further names of the token table
     # Tensors that every class holds, and some never use.

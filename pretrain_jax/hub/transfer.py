@@ -81,7 +81,8 @@ def _fit(
             ]
         if name == "segments":
             return array[np.arange(rows) % len(array)]
-        return array if array.shape == fresh.shape else fresh
+        require(array.shape == fresh.shape, f"These fields change the shape of the model's {path}.")
+        return array
 
     def fit_all(arrays: dict[str, Array]) -> Params:
         fresh = flatten_dict(model.init_params(jax.random.key(seed))["params"], sep="/")

@@ -52,15 +52,17 @@ def open_folder(folder: Path) -> Checkpoint:
     for path, source in sources.items():  # RoBERTa's classifier has its own pooler
         if (usual := table.source(path, "", has_base)) and usual.name != source.name:
             tensors.pop(usual.name, None)
-    claimed = {source.name for source in sources.values()}
-    for name in table.idle(config):
-        if (name := name.replace("@", table.prefix(has_base))) not in claimed:
-            tensors.pop(name, None)
-    if theirs.get("tie_word_embeddings") and not config.tie_output:  # T5 1.1, as version 5 saves it
+    wanted = {s.name: table.stored_shape(s, shapes[p].shape, config) for p, s in sources.items()}
+    idle = [name.replace("@", table.prefix(has_base)) for name in table.idle(config)]
+    for name in set(tensors) - set(wanted):
+        if name in idle or re.fullmatch(table.ignored, name):
+            del tensors[name]
+    if class_name == "Model" or "lm" in declared:
+        for name in set(table.optional) - set(tensors):
+            tensors[name] = Tensor(wanted[name], np.zeros(wanted[name], np.float32).copy)
         tokens = tensors.get(sources["transformer/embeddings/tokens"].name)
-        tensors = (
-            {f"{table.output}.weight": tokens} | tensors if tokens and "lm" in declared else tensors
-        )
+        if tokens and theirs.get("tie_word_embeddings") and not config.tie_output:
+            tensors.setdefault(f"{table.output}.weight", tokens)  # T5 1.1, as version 5 makes it
     _resolve_ties(tensors, sources, table, config, folder, has_base)
     _restore_pruned_heads(tensors, sources, theirs.get("pruned_heads") or {}, config)
 
@@ -69,15 +71,19 @@ def open_folder(folder: Path) -> Checkpoint:
     if table.family.is_decoder and not any(path.startswith("lm/") for path in shapes):
         parts.add("lm")  # it is only the token table
     sources = {path: source for path, source in sources.items() if path.split("/")[0] in parts}
-    wanted = {s.name: table.stored_shape(s, shapes[p].shape, config) for p, s in sources.items()}
-    _check(tensors, wanted, folder)
+    _check(tensors, {source.name: wanted[source.name] for source in sources.values()}, folder)
     heads = tuple(head for head in dict.fromkeys(widest.heads) if head in parts)
     has_labels = {"classifier", "tagger"} & parts
-    other_labels = tuple((theirs.get("task_specific_params") or {}).get("labels", ()))
+    notes = theirs.get("task_specific_params") or {}
+    other_labels = tuple(notes.get("labels", ()))
     model = widest.clone(heads=heads, labels=widest.labels if has_labels else other_labels)
 
     settings = generation.read_settings(folder, theirs, bool(config.encoder_layers))
-    model = model.clone(habits=Habits(decoding=tuple(settings.items())))
+    model = model.clone(
+        habits=Habits(
+            notes.get("prompt", ""), notes.get("prefix", ""), decoding=tuple(settings.items())
+        )
+    )
 
     def read_params(mesh: Mesh | None) -> Params:
         placed = flatten_dict(sharding.place(mesh, model.shapes())["params"], sep="/")

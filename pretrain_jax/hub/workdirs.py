@@ -56,7 +56,7 @@ def open_workdir(workdir: Workdir, task: str = "") -> Checkpoint:
         Habits(**described.get("habits", {})),
     )
     if task:
-        choose("task of this run", task, dict.fromkeys(record.get("mixture", ())))
+        choose("task of this run", task, dict.fromkeys(record["config"].get("tasks", ())))
         model = model.clone(habits=dataclasses.replace(model.habits, prefix=f"{task}: "))
 
     def read_params(mesh: Mesh | None) -> Params:

@@ -82,7 +82,7 @@ class Attention(nn.Module):
     def project(self, name: str, x: States) -> Heads:
         config, init = self.config, None
         if config.local_init and name != "value":
-            init = local_init.projection(config, turned=name == "query")
+            init = local_init.projection(config, name == "query", self.depth)
         elif name == "query" and not config.scale_scores:  # the scale lies in the first weights
             init = normal((config.init_std or config.width**-0.5) * config.head_size**-0.5)
         width, has_bias = config.heads * config.head_size, config.biases == "all"

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from pretrain_jax.attention import Mask, parse_mask, same_document
 from pretrain_jax.attention.attend import ROUTES
+from pretrain_jax.attention.masks import Scattered
 from pretrain_jax.errors import UserError, choose, require
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
@@ -177,6 +178,11 @@ class TransformerConfig:
                 "Reversible layers need model.norm_place='pre', no memory and no encoder.",
             ),
             (
+                kind not in ("relative", "bucketed")
+                or not (self.reversible or any(self.hash_rounds)),
+                f"LSH and reversible layers cannot have {kind} positions.",
+            ),
+            (
                 not (self.reversible and self.tie_output),
                 "Reversible layers double the width, so model.tie_output must be false.",
             ),
@@ -187,6 +193,9 @@ class TransformerConfig:
 
     def mask(self, depth: int) -> Mask:
         return parse_mask(self.masks[depth % len(self.masks)]) & same_document()
+
+    def scattered(self) -> list[Scattered]:
+        return [part for text in self.masks if (part := parse_mask(text).scattered())]
 
     def language_number(self) -> int:
         require(

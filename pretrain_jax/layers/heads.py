@@ -109,7 +109,7 @@ class Generator(Stack):
 
     @staticmethod
     def narrowed(config: TransformerConfig) -> TransformerConfig:
-        ratio = config.generator_ratio or 1
+        ratio = config.generator_ratio or 0.25
         heads = max(1, round(config.heads * ratio))
         return config.replace(
             width=heads * config.head_size, heads=heads, embed_width=config.table_width

@@ -16,9 +16,13 @@ from jaxtyping import Array
 from pretrain_jax.layers.config import TransformerConfig
 
 
-def _frequencies(config: TransformerConfig) -> np.ndarray:
+def _frequencies(config: TransformerConfig, depth: int = 0) -> np.ndarray:
     pairs = config.head_size // 2
-    base = config.rotary_bases[0] if config.positions == "rotary" else 100
+    base = (
+        config.rotary_bases[depth % len(config.rotary_bases)]
+        if config.positions == "rotary"
+        else 100
+    )
     return base ** (-np.arange(pairs) / pairs)
 
 
@@ -36,12 +40,12 @@ def positions(config: TransformerConfig) -> Callable[..., Array]:
     return _fill(waves * config.position_std * np.sqrt(2 * config.table_width / config.head_size))
 
 
-def projection(config: TransformerConfig, turned: bool) -> Callable[..., Array]:
+def projection(config: TransformerConfig, turned: bool, depth: int) -> Callable[..., Array]:
     """The keys' weight, or with `turned` the queries'."""
     blocks = []
     for head in range(config.heads):
         offset = (head // 2 + 1) * (-1) ** head * turned
-        cos, sin = (np.diag(f(offset * _frequencies(config))) for f in (np.cos, np.sin))
+        cos, sin = (np.diag(f(offset * _frequencies(config, depth))) for f in (np.cos, np.sin))
         blocks.append(np.block([[cos, sin], [-sin, cos]]))
     weight = np.hstack(blocks).T
     if config.positions == "rotary":

@@ -74,7 +74,7 @@ class Transformer(Stack):
 
 
 def _after_extra(tokens: Tokens, count: int) -> Tokens:
-    """Extra tokens join a row's first document, which should be its only one."""
+    """Extra tokens join a row's document. It must be the only one, and start in the first slot."""
     features = jax.tree.map(lambda x: jnp.pad(x, [(0, 0), (count, 0)]), tokens.features)
-    document = jnp.pad(tokens.document, [(0, 0), (count, 0)], mode="edge")
+    document = jnp.hstack([jnp.tile(tokens.document.max(1, keepdims=True), count), tokens.document])
     return Tokens.of(document, **features)

@@ -30,6 +30,11 @@ class Family:
     tuned_single: str = ""
     tuned_pair: str = ""
 
+    @property
+    def opener(self) -> str:
+        """The role of the token that a target begins with."""
+        return self.target.partition(" ")[0]
+
     def layouts(self, roles: Container[str]) -> tuple[str, str]:
         """For one text and for two, under a tokenizer with special tokens for `roles`."""
         needed = [name for name in self.tuned_pair.split() if name not in ("A", "B")]

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key, PyTree
 
-from pretrain_jax.attention import Tokens, parse_mask
+from pretrain_jax.attention import Tokens, cover, parse_mask
 from pretrain_jax.attention.tokens import gather
 from pretrain_jax.errors import require
 from pretrain_jax.layers import Dense, Output, Transformer, TransformerConfig
@@ -179,8 +179,8 @@ class Model(nn.Module):
     def packs(self) -> bool:
         """Whether examples may share a row. Blocks, hashes and global room belong to a row."""
         config = self.config
-        gathers = any(parse_mask(text).gathered for text in config.masks)
-        return not (gathers or any(config.hash_rounds) or config.extra_tokens)
+        by_row = any(cover.follows_rows(parse_mask(text)) for text in config.masks)
+        return not (by_row or any(config.hash_rounds) or config.extra_tokens)
 
     @nn.nowrap
     def shapes(self) -> PyTree:

@@ -11,5 +11,6 @@ XLM = replace(
         BERT.config, vocab_size=95_000, width=1024, heads=8, segments=0, activation="gelu"
     ),
     pooler=None,
+    scored_by="xlm:base",
     lm_transform=False,
 )

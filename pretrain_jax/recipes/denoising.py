@@ -28,7 +28,7 @@ def _objective(
         model.config.encoder_layers,
         f"This recipe needs an encoder-decoder, not {model.family.name}.",
     )
-    opener = tokenizer.special_id(model.family.target.split()[0])
+    opener = tokenizer.special_id(model.family.opener)
 
     def loss(params: Params, batch: Batch, keys: jax.Array | None) -> Terms:
         bound, targets, is_real = model.bind(params), batch["targets"], batch["document"][:, :1]

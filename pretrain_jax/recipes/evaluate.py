@@ -54,12 +54,19 @@ def evaluate(
         return evaluate_task(
             checkpoint, data or "", task=task, overrides=overrides, dtype=dtype, **columns
         )
-    require(not overrides, "--config.FIELD options are for a fine-tuned model's task.")
-    config, backbone = _config(checkpoint, length), checkpoint.model
+    is_paths = all(name.endswith(".file") for name in overrides or {})
+    require(is_paths, "--config.FIELD options are for a fine-tuned model's task.")
+    config, backbone = (
+        configs.override(_config(checkpoint, length), overrides or {}),
+        checkpoint.model,
+    )
     reads_on = backbone.family.is_decoder and not backbone.config.encoder_layers
     own_task = "perplexity" if backbone.family.is_decoder else "fill-mask"
     require(task in (None, own_task), f"This model is scored by --task {own_task}, not {task}.")
-    mixture, settings = Mixture(**config.mixture) if not data else Mixture(), Settings(0.0)
+    mixture, settings = (
+        Mixture(by="" if codes or not checkpoint.record else config.mixture.by),
+        Settings(0.0),
+    )
     if config.get("masking", {}).get("whole_words"):
         settings = Settings(0.0, config.corpus.words)
     encoding, field = columns.get("encoding", "utf-8"), columns.get("text", "")
@@ -84,7 +91,9 @@ def evaluate(
     backbone, params, tokenizer = load_checkpoint(checkpoint, mesh, dtype)
     recipe = find_recipe(config.recipe)(config, backbone, tokenizer)
     length, shards = recipe.stages[-1][1], sharding.batch_shards(mesh)
-    size = max(len(streams), batch_tokens() // length) * shards
+    size = feeding.held_out_size(
+        recipe, mesh, len(streams), max(1, batch_tokens() // length) * shards
+    )
     rows = feeding.rows_of(recipe, streams, length, size)
     score = feeding.evaluator(recipe, rows, mesh, size, rows.per_epoch)
     return {"examples": rows.per_epoch, **score(params)}
@@ -109,7 +118,8 @@ def _config(checkpoint: Checkpoint, length: int | None) -> ConfigDict:
         config = ConfigDict(checkpoint.record["config"])
     else:
         model.require_head("lm")
-        config = configs.get_config(model.family.scored_by, {"length": min(limit, 1024)})
+        config = configs.get_config(model.family.scored_by)
+        config.length = min(limit, config.length)
         if "inputs" in config:
             config.inputs = "doc_sentences"
     config.length = config.length if length is None else length

@@ -7,7 +7,6 @@ import numpy as np
 from jax.sharding import Mesh
 
 from pretrain_jax import runtime, sharding
-from pretrain_jax.attention import parse_mask
 from pretrain_jax.data.corpus import Stream
 from pretrain_jax.data.mixing import MixedRows
 from pretrain_jax.data.rows import Lanes, Rows, prefetch
@@ -23,18 +22,27 @@ def rows_of(
     length: int,
     batch_size: int,
     seed: int = 0,
-    copies: int = 0,
+    trains: bool = False,
 ) -> MixedRows:
     """`streams` holds each part's text and its share."""
 
     def make(name: str, lanes: int) -> Rows:
-        stream = streams[name][0]
+        stream, sampler = (
+            streams[name][0],
+            recipe.augment(recipe.sampler) if trains else recipe.sampler,
+        )
         if lanes:
-            return Lanes(stream, recipe.sampler, length, seed, lanes, recipe.advance, name)
-        return Rows(stream, recipe.sampler, length, seed, copies, name)
+            return Lanes(stream, sampler, length, seed, lanes, recipe.advance, name)
+        return Rows(stream, sampler, length, seed, recipe.copies * trains, name)
 
     shares = {name: share for name, (_, share) in streams.items()}
     return MixedRows(make, shares, lanes=batch_size if recipe.advance else 0)
+
+
+def held_out_size(recipe: Recipe, mesh: Mesh, parts: int, usual: int) -> int:
+    """Rows in a batch. Lanes are few, so that each is long enough for its memory to count."""
+    shards = sharding.batch_shards(mesh)
+    return math.ceil(max(8, parts) / shards) * shards if recipe.advance else usual
 
 
 def batches(
@@ -42,7 +50,7 @@ def batches(
 ) -> Callable[[int], Batch]:
     """Batch n holds the examples from n * size. Each host makes only its own devices' rows."""
     mine = np.array(sharding.local_rows(mesh, size))
-    limited = [part for text in recipe.model.config.masks if (part := parse_mask(text).scattered())]
+    limited = recipe.model.config.scattered()
 
     def make(number: int) -> Batch:
         examples = number * size + mine

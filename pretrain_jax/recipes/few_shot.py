@@ -49,7 +49,8 @@ class FewShot:
         solved = self._read(examples, self.reading)
         self.labels = label_names(item.label for item in solved)
         is_closed = len(self.labels) <= min(MOST_LABELS, max(2, len(solved) // 2))
-        self.writes = by == "generation" or not (by or is_closed or solved[0].choices)
+        self.has_choices = bool(solved[0].choices)
+        self.writes = by == "generation" or not (by or is_closed or self.has_choices)
         require(all("=" in name for name in names), "Write --names as LABEL=WORD.")
         words = {k.casefold(): v for k, _, v in (name.partition("=") for name in names)}
         for label in words:
@@ -74,7 +75,8 @@ class FewShot:
     def _read(data: Data, reading: Reading) -> list[Item]:
         """As choices, as sources and targets, or as labelled texts, by the file's columns."""
         first = str(data if isinstance(data, str) or not isinstance(data, Sequence) else data[0])
-        names = set(map(plain, columns.open_table(first, reading).columns))
+        table = columns.open_table(first, reading)
+        names = set(map(plain, table.columns))
         if any(map(columns.CHOICES.fullmatch, names)):
             return [
                 dataclasses.replace(
@@ -85,7 +87,7 @@ class FewShot:
         if names & set(seq2seq.TARGETS) and not names & set(columns.LABELS[:2]):
             items = list(read_items(Seq2Seq, data, reading))
             return [dataclasses.replace(item, label=[*item.label, ""][0]) for item in items]
-        return list(read_items(Classify, data, reading))
+        return list(read_items(Classify, data, columns.without_answer(table, reading)))
 
     def _answers(self, items: Sequence[Item]) -> Iterator[Answer]:
         if self.writes:
@@ -94,7 +96,7 @@ class FewShot:
 
     def predict(self, texts: Iterable[str] = (), data: Data | None = None) -> Iterator[Answer]:
         """In a text, tabs part a pair or its choices."""
-        has_choices = not self.writes and any(shot.choices for shot in self.prompter.shots)
+        has_choices = self.has_choices and not self.writes
         split = (text.split("\t") for text in ([texts] if isinstance(texts, str) else texts))
         items = [
             Item(f"Text {n}", first, choices=rest)

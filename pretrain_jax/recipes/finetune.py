@@ -60,12 +60,11 @@ def finetune(
     items = mixed(list(read_items(kind, train_data, reading)), config)
     dev_items = list(read_items(kind, dev, reading)) if dev else []
     origin, folder = open_checkpoint(model, language), Workdir(workdir)
-    config, mesh = with_defaults(config, origin.model, items), sharding.make_mesh(**config.mesh)
+    config, mesh = with_defaults(config, origin, items), sharding.make_mesh(**config.mesh)
     check_mesh(config, mesh, origin.model.config.heads)
     job = make_task(kind, origin, items, config)
     record: dict[str, Any] = {
         "task": task,
-        "mixture": [name for name in dict.fromkeys(item.task for item in items) if name],
         "config": config.to_dict(),
         "model": describe(job.model),
         "fingerprints": {
@@ -76,7 +75,7 @@ def finetune(
     }
 
     for name in dict.fromkeys(item.task for item in dev_items):
-        require(name in (record["mixture"] or [""]), "Name --dev's tasks as --train's are named.")
+        require(name in (config.tasks or [""]), "Name --dev's tasks as --train's are named.")
     with runs.claim(folder):
         folder.check(record)
         job.model = with_route(job.model)
@@ -101,6 +100,7 @@ def _stages(task: Job, items: Sequence[Item], dev: Sequence[Item], mesh: Mesh) -
     examples = [(encoded := task.encode(item), task.targets(item, encoded)) for item in items]
     for item in dev:  # so that a bad label is named now, and not after an epoch
         task.targets(item, task.encode(item))
+    task.review([encoded for encoded, _ in examples])
     task.cuts.warn()
 
     length = sum(len(p.ids) for encoded, _ in examples for p in encoded.pieces) / len(examples)

@@ -49,8 +49,9 @@ def mixed(items: list[Item], config: ConfigDict) -> list[Item]:
     ]
 
 
-def with_defaults(config: ConfigDict, model: Model, items: Sequence[Item]) -> ConfigDict:
+def with_defaults(config: ConfigDict, origin: Checkpoint, items: Sequence[Item]) -> ConfigDict:
     """Works out the fields that follow the model and the data."""
+    model, earlier = origin.model, origin.record.get("config", {})
     per_epoch = math.ceil(len(items) / config.batch_size)
     steps = config.steps or max(math.ceil(config.epochs * per_epoch), config.least_steps)
     # Narrow models want higher rates: 1e-4 at a width of 384, 3e-5 at 768 and 2e-5 at 1,024.
@@ -62,11 +63,16 @@ def with_defaults(config: ConfigDict, model: Model, items: Sequence[Item]) -> Co
     ]
     filled = {
         "needs": "".join(needs),
+        "tasks": tuple(filter(None, dict.fromkeys(item.task for item in items))),
         "steps": steps,
         "eval_every": config.eval_every or config.checkpoint_every or every,
         "checkpoint_every": config.checkpoint_every or config.eval_every or min(every, 5000),
         "optimizer.learning_rate": config.optimizer.learning_rate or rate,
     }
+    if model.config.positions == "learned" and 0 < earlier.get("length", 0) < min(
+        512, model.config.max_length
+    ):
+        filled["length"] = config.length or earlier["length"]  # later positions were never trained
     config = configs.override(config, filled)
     check_training(config)
     return config

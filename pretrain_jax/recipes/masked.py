@@ -111,6 +111,15 @@ def masked_lm(
             "Whole-word masking needs word boundaries, and this Chinese text got none from "
             f"corpus.words={config.corpus.words!r}. Use 'jieba', or a lexicon that covers it.",
         )
+        sample = [rows[n] for n in range(16)]
+        tokens, words = (
+            sum(row[name].sum() for row in sample) for name in ("maskable", "word_start")
+        )
+        require(
+            not masking.whole_words or tokens < 10 * words,
+            f"Whole-word masking needs word boundaries, and this text has {tokens // max(words, 1)} "
+            "tokens between spaces. Segment it, or set masking.whole_words=false.",
+        )
         lack = "too short for unrelated pairs" if pair_task == "nsp" else "without two sentences"
         require(
             not pair_task or any(rows[n]["pair_label"].any() for n in range(256)),
@@ -120,11 +129,14 @@ def masked_lm(
 
     held_out = dataclasses.replace(masking, rate=config.eval_rate or masking.rate)
     objective = Objective(loss, masker(masking, tokenizer), masker(held_out, tokenizer))
-    sampler = _switching(sampler or sampler_of(config, family, tokenizer), config, tokenizer)
+    sampler = sampler or sampler_of(config, family, tokenizer)
+    augment = functools.partial(_switching, config=config, tokenizer=tokenizer)
     # Most steps use short rows, which are cheaper; the last ones teach the far positions.
     short = round(config.short_steps * config.steps), min(config.short_length, config.length)
     stages = [short, (config.steps, config.length)]
-    return Recipe(model, objective, sampler, stages, "mlm_loss", masking.rate, config.copies, check)
+    return Recipe(
+        model, objective, sampler, stages, "mlm_loss", masking.rate, config.copies, check, augment
+    )
 
 
 def _switching(sampler: Sampler, config: ConfigDict, tokenizer: Tokenizer) -> Sampler:

@@ -123,13 +123,13 @@ def _stages(
         later = recipe.stages[number + 1 :]
         if until == 0 or (later and later[0][1] == length):
             continue
-        rows = feeding.rows_of(recipe, text, length, config.batch_size, config.seed, recipe.copies)
+        rows = feeding.rows_of(recipe, text, length, config.batch_size, config.seed, trains=True)
         for corpus, own in zip(corpora.values(), rows.parts, strict=True):
             own[0]  # so that a sampler's complaint comes before the run is recorded
             recipe.check(corpus, own)
         evaluate, parts = None, micro_batches(config, mesh, recipe.model, length)
         if held_out and config.eval_examples:
-            size = config.batch_size // (1 if recipe.advance else parts)
+            size = feeding.held_out_size(recipe, mesh, len(held_out), config.batch_size // parts)
             unseen = feeding.rows_of(recipe, held_out, length, size)
             # A small held-out set is gone through a few times, under different masks.
             examples = min(config.eval_examples, 8 * unseen.per_epoch)

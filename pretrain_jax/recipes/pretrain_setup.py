@@ -1,6 +1,5 @@
 """From what `pretrain` was given to its config and its model."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,12 +45,15 @@ def resolve_config(
         fields = model_fields(start.model).to_dict()
         free = (*COMPUTE_FIELDS, *resolved.imposes)
         fixed = {f"model.{k}": v for k, v in fields.items() if k not in free}
-        longest = math.inf if "max_length" in free else start.model.config.max_length
-        length = min(resolved.length, longest)
-        if "max_length" in free and "length" in overrides:
-            resolved = configs.override(resolved, {"model.max_length": overrides["length"]})
+        length, longest = min(resolved.length, start.model.config.max_length), fields["max_length"]
+        if "max_length" in free:  # it may gain positions, and loses none
+            length = configs.override(
+                resolved, {"length": overrides.get("length", resolved.length)}
+            ).length
+            resolved = configs.override(resolved, {"model.max_length": max(length, longest)})
         resolved = configs.override(
-            resolved, fixed | {"length": length} | (GENTLE if is_ours else {})
+            resolved,
+            fixed | {"length": length} | (GENTLE if is_ours and not resolved.continues else {}),
         )
     elif "length" in overrides:  # a position that is never trained should not be there to use
         resolved = configs.override(

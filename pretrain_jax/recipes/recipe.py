@@ -34,6 +34,7 @@ class Recipe:
     scored: float = 1.0  # the share of tokens that are predicted
     copies: int = 0  # see `Rows`
     check: Callable[[Corpus, Rows], None] = lambda corpus, rows: None  # before training
+    augment: Callable[[Sampler], Sampler] = lambda sampler: sampler  # for training text alone
     advance: float = 0.0  # if set, each row goes on from the batch before, by this share of a row
 
 
@@ -98,6 +99,7 @@ def pretraining_config(recipe: str, family: Family, **shape: Any) -> ConfigDict:
     config.corpus = ConfigDict(dataclasses.asdict(Settings()))
     config.mixture = ConfigDict(dataclasses.asdict(Mixture()))
     config.head_start = False  # new embeddings start from counts; see `head_start.py`
+    config.continues = False  # the paper itself starts from a model, so `--from` keeps its rates
     config.imposes = ()  # the fields of `model` that a model given as `--from` takes on
     return config
 
@@ -109,6 +111,7 @@ def shrink(config: ConfigDict, steps: int, length: int, rate: float) -> None:
         eval_every=steps // 4, checkpoint_every=steps // 2, eval_examples=32_768 // length
     )
     config.tokenizer.vocab_size, config.head_start = 4096, True
+    config.continues = False
     config.model.update(layers=2, width=128, heads=4, max_length=length)
     config.model.update(dropout=0.0, attention_dropout=0.0)
     config.optimizer.update(learning_rate=rate, warmup=0.05, b2=0.98, bias_correction=True)

@@ -24,6 +24,7 @@ from pretrain_jax.training.step import Batch, Objective, Terms
 @declare("recipe")
 def xlnet(config: ConfigDict, model: Model, tokenizer: Tokenizer) -> Recipe:
     require(model.config.query_stream, f"{model.family.name} has no query stream, as XLNet has.")
+    require(model.config.masks == ("full()",), "XLNet pre-trains under its own two masks alone.")
     require(config.one_in >= 2, "config.one_in must be at least 2.")
     model, length, reused = model.with_heads("lm"), config.length, round(config.length / 2)
     require(length >= 16, "XLNet needs a length of at least 16.")

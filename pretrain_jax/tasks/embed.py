@@ -22,7 +22,7 @@ from pretrain_jax.text.template import Template
 def layer_states(
     model: Model, layer: int, params: Params, ids: Array, tokens: Tokens
 ) -> Float[Array, "batch n width"]:
-    return model.bind(params)(ids, tokens).layers[layer]
+    return model.bind(params)(ids, tokens, keep_layers=True).layers[layer]
 
 
 def embed(

@@ -82,7 +82,7 @@ def encode_prompts(
         require(
             model.config.encoder_layers or len(ids) + new <= limit,
             f"{size}; with {new} new ones that passes the model's {limit}. "
-            "Shorten it, or lower --max-new-tokens.",
+            "Shorten it, or lower --max-new-tokens or any --shots.",
         )
         yield ids or [tokenizer.special_id("end")]  # which opens a document
 
@@ -122,8 +122,8 @@ def complete(
             for (number, ids), row_ids in zip(batch, new, strict=False):
                 # Decoded after the prompt, since a piece's spacing can depend on what precedes it.
                 before = ids if goes_on else []
-                whole = tokenizer.decode(before + [i for i in row_ids if i not in silent])
-                texts[number] = whole.removeprefix(tokenizer.decode(before))
+                whole = tokenizer.as_written(before + [i for i in row_ids if i not in silent])
+                texts[number] = whole.removeprefix(tokenizer.as_written(before))
         yield from (texts[number] for number, _ in window)
 
 

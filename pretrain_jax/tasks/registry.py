@@ -41,7 +41,8 @@ def tasks_of(checkpoint: Checkpoint) -> list[str]:
     model = checkpoint.model
     by_head = {
         "classifier": ["classify"] if len(model.labels) > 1 else ["regress", "choose", "rank"],
-        "lm": ["seq2seq"] * bool(model.habits.prompt),
+        "lm": ["seq2seq"]
+        * bool(model.habits.prompt or (model.config.encoder_layers and not checkpoint.record)),
         "tagger": ["tag"],
         "span": ["qa"],
         "biaffine": ["parse"],

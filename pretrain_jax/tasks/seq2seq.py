@@ -1,6 +1,6 @@
 """`seq2seq`: from a text to a text, with an encoder-decoder, a decoder, or an encoder as UniLM."""
 
-import dataclasses
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,12 +15,17 @@ from pretrain_jax.data import seq2seq as files
 from pretrain_jax.data.items import Item, Reading
 from pretrain_jax.errors import require
 from pretrain_jax.models import Model, Params
+from pretrain_jax.models.habits import Habits
 from pretrain_jax.objectives.losses import Term
 from pretrain_jax.tasks.packing import Example
 from pretrain_jax.tasks.task import Encoded, Job, Targets
 from pretrain_jax.text.template import Template
 from pretrain_jax.text.tokenizer import Tokenizer
 from pretrain_jax.training.step import Batch, Objective, Terms
+
+
+def chosen_decoding(config: ConfigDict) -> dict[str, Any]:
+    return {name: value for name, value in config.decoding.items() if value != -1}
 
 
 class Seq2Seq(Job):
@@ -63,13 +68,14 @@ class Seq2Seq(Job):
         if config.source_layers:
             require(shape.encoder_layers, "config.source_layers needs an encoder-decoder.")
             shape = shape.replace(source_layers=config.source_layers)
-        decoding = (
-            *model.habits.decoding,
-            ("max_new_tokens", min(config.target_length, shape.max_length // 2)),
+        require(
+            not (config.prefix and config.tasks),
+            "Tasks are their own prefixes. Drop config.prefix.",
         )
-        habits = dataclasses.replace(
-            model.habits, prompt=prompt, prefix=config.prefix, decoding=decoding
-        )
+        decoding = dict(model.habits.decoding) | chosen_decoding(config)
+        decoding["max_new_tokens"] = min(config.target_length, shape.max_length // 2)
+        decoding.pop("beams", None)  # `generate` is greedy unless it is asked
+        habits = Habits(prompt, config.prefix, decoding=tuple(decoding.items()))
         return model.clone(config=shape, habits=habits)
 
     def from_text(self, text: str, where: str) -> Item:
@@ -77,6 +83,11 @@ class Seq2Seq(Job):
 
     def source(self, item: Item) -> list[int]:
         prefix = f"{item.task}: " if item.task else self.config.prefix or self.model.habits.prefix
+        tasks = tuple(self.config.tasks)
+        require(
+            not tasks or (prefix + item.text).startswith(tuple(f"{task}: " for task in tasks)),
+            f"{item.where} names none of the tasks {', '.join(tasks)}. Use --model WORKDIR#TASK.",
+        )
         (ids,) = self.tokenizer.ids([prefix + item.text])
         self.cuts.count(len(ids) - self.room)
         return self.prompt.fill(ids[: self.room])[0]
@@ -98,6 +109,16 @@ class Seq2Seq(Job):
 
     def targets(self, item: Item, encoded: Encoded) -> Targets:
         return {}
+
+    def review(self, examples: Sequence[Encoded]) -> None:
+        if "unknown" not in self.tokenizer.special:
+            return
+        labels = np.concatenate([example.pieces[0].extra[1] for example in examples])
+        share = np.mean(labels[labels >= 0] == self.tokenizer.special_id("unknown"))
+        message = f"This model's tokenizer cannot spell {share:.0%} of the targets' tokens."
+        require(share < 0.2, f"{message} Choose a model of their language.")
+        if share > 0.02:
+            warnings.warn(message, stacklevel=1)
 
     def objective(self) -> Objective:
         def loss(params: Params, batch: Batch, keys: Array | None) -> Terms:

@@ -1,6 +1,7 @@
 """What a downstream task gives `finetune`, `evaluate` and `predict`, which all three share."""
 
 import abc
+import functools
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key
 from ml_collections import ConfigDict
 
-from pretrain_jax.attention import parse_mask
+from pretrain_jax.attention import Tokens
 from pretrain_jax.data.items import Item, Reading
 from pretrain_jax.errors import UserError, require
 from pretrain_jax.models import Model, Params
@@ -64,6 +65,9 @@ class Job(abc.ABC):
     @abc.abstractmethod
     def targets(self, item: Item, encoded: Encoded) -> Targets: ...
 
+    def review(self, examples: Sequence[Encoded]) -> None:  # noqa: B027  (most have no objection)
+        """May object to the training examples as a whole."""
+
     def from_text(self, text: str, where: str) -> Item:
         """An input typed on the command line, where a tab separates texts."""
         first, *rest = text.split("\t", 1)
@@ -79,10 +83,7 @@ class Task(Job):
         self.single, self.pair = (Template.of(layout, tokenizer) for layout in layouts)
         for name in ("windows", "stride", "answer_length", "top"):
             require(config[name] > 0, f"config.{name} must be positive.")
-        scattered = (
-            parse_mask(text).scattered() for text in model.config.masks if "global" in text
-        )
-        self._global_room = min((part.room for part in scattered if part), default=self.length)
+        self._check_room = functools.cache(self._require_room)
         self._label_numbers = {name.casefold(): n for n, name in enumerate(model.labels)}
         self._label_numbers |= {name: n for n, name in enumerate(model.labels)}
 
@@ -123,13 +124,14 @@ class Task(Job):
             f"It knows {', '.join(labels[:20])}{', ...' * (len(labels) > 20)}."
         )
 
+    def _require_room(self, leading: int) -> None:
+        """A jitted step could not say that there are too many global tokens."""
+        for part in self.model.config.scattered():
+            part.find(Tokens.plain(1, self.length, is_global=np.arange(self.length) < leading))
+
     def summarised(self, pieces: list[Example], leading: int = 1) -> Encoded:
         """The head reads each piece's first token or its last. The `leading` ones are global."""
-        require(
-            leading <= self._global_room,
-            f"An example has {leading} global tokens, but the model's mask has room for "
-            f"{self._global_room}. Shorten the question.",
-        )
+        self._check_room(leading)
         pieces = [piece._replace(leading=leading) for piece in pieces]
         ends = np.cumsum([len(piece.ids) for piece in pieces])
         return Encoded(pieces, ends - 1 if self.model.family.summary else np.r_[0, ends[:-1]])

@@ -12,7 +12,7 @@ from pretrain_jax.hub.checkpoint import Loaded
 from pretrain_jax.metrics.generation import generation
 from pretrain_jax.models import Params
 from pretrain_jax.tasks.generate import complete, decoding_for
-from pretrain_jax.tasks.seq2seq import Seq2Seq
+from pretrain_jax.tasks.seq2seq import Seq2Seq, chosen_decoding
 from pretrain_jax.tasks.task import Answer
 from pretrain_jax.tasks.text_batches import TextBatches
 from pretrain_jax.training.step import add_terms, summarise
@@ -29,8 +29,10 @@ class Writer:
 
     def predict(self, params: Params, items: Iterable[Item]) -> Iterator[tuple[Item, Answer]]:
         task, (items, again) = self.task, itertools.tee(items)
-        given = {name: value for name, value in task.config.decoding.items() if value != -1}
-        how = decoding_for(task.model, {"max_new_tokens": task.new_tokens} | given)
+        own = {} if task.model.habits.prompt else dict(task.model.habits.decoding)  # if published
+        how = decoding_for(
+            task.model, {"max_new_tokens": task.new_tokens} | own | chosen_decoding(task.config)
+        )
         model = task.model.clone(config=task.model.config.replace(route="auto"))
         texts = complete(Loaded(model, params, task.tokenizer), map(task.source, again), how)
         return ((item, {"output": text}) for item, text in zip(items, texts, strict=True))

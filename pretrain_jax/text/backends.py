@@ -1,6 +1,7 @@
 """The three kinds of tokenizer, each built from its vocabulary."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 
 import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
@@ -22,6 +23,34 @@ def byte_level(model: models.BPE, lowercase: bool = False) -> tokenizers.Tokeniz
         backend.normalizer = normalizers.Lowercase()
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
+    return backend
+
+
+def word_bpe(
+    vocab: Mapping[str, int], merges: Sequence[tuple[str, str]], lowercase: bool
+) -> tokenizers.Tokenizer:
+    """XLM's, whose last pieces end in "</w>", or CTRL's, whose other pieces end in "@@"."""
+    warnings.warn(
+        "This vocabulary's own tokenizer runs only in Python, so a few words are cut otherwise here.",
+        stacklevel=1,
+    )
+    marks_inside = any(piece.endswith("@@") for piece in vocab)
+    if marks_inside:
+        vocab = {
+            p[:-2] if p.endswith("@@") else p if p == "<unk>" else f"{p}</w>": n
+            for p, n in vocab.items()
+        }
+    merges = [(a, b) for a, b in merges if {a, b, a + b} <= vocab.keys()]
+    backend = tokenizers.Tokenizer(
+        models.BPE(dict(vocab), merges, unk_token="<unk>", end_of_word_suffix="</w>")
+    )
+    backend.decoder = decoders.BPEDecoder("</w>")
+    if marks_inside:
+        backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    else:  # near to Moses' rules
+        backend.normalizer = normalizers.BertNormalizer(lowercase=lowercase)
+        word = Regex(r"\d+(?:[.,]\d+)+|'?\w+(?:-\w+)*|\S")
+        backend.pre_tokenizer = pre_tokenizers.Split(word, "removed", invert=True)
     return backend
 
 

@@ -57,11 +57,12 @@ def _read_backend(path: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
     elif path.name == "vocab.json":
         merges = path.with_name("merges.txt")
         vocab, pairs = tokenizers.models.BPE.read_file(str(path), str(merges))
-        require(
-            not any(piece.endswith(("</w>", "@@")) for piece in list(vocab)[:1000]),
-            "its BPE works on words, which need their own splitter. Add a tokenizer.json.",
-        )
-        backend = backends.byte_level(tokenizers.models.BPE(vocab, pairs))
+        if any(second.endswith("</w>") for _, second in pairs[:1000]):
+            backend = backends.word_bpe(
+                vocab, pairs, settings.get("do_lowercase_and_remove_accent", True)
+            )
+        else:
+            backend = backends.byte_level(tokenizers.models.BPE(vocab, pairs))
     else:
         backend = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
 

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Int
 
 from pretrain_jax import files
 from pretrain_jax.errors import UserError
-from pretrain_jax.text.words import HAN_RUN
+from pretrain_jax.text.words import HAN_RUN, by_spaces
 
 # Each role of a special token: its keys in tokenizer_config.json, and its usual spellings.
 ROLES = {
@@ -20,7 +20,7 @@ ROLES = {
     "unknown": (("unk_token",), ("[UNK]", "<unk>")),
     "start": (("cls_token", "bos_token"), ("[CLS]", "<s>", "<|endoftext|>")),
     "end": (("sep_token", "eos_token"), ("[SEP]", "</s>", "<|endoftext|>")),
-    "mask": (("mask_token",), ("[MASK]", "<mask>")),
+    "mask": (("mask_token",), ("[MASK]", "<mask>", "<special1>")),
     "delimiter": ((), ("<|delimiter|>",)),  # these two come with fine-tuning a decoder
     "extract": ((), ("<|extract|>",)),
 }
@@ -69,6 +69,11 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int], skip_special: bool = False) -> str:
         return self.backend.decode([int(id_) for id_ in ids], skip_special_tokens=skip_special)
+
+    def as_written(self, ids: Iterable[int]) -> str:
+        """Decoded for a reader: without the spaces that WordPiece puts into Chinese."""
+        is_spaced = isinstance(self.backend.decoder, tokenizers.decoders.WordPiece)
+        return "".join(by_spaces(self.decode(ids))) if is_spaced else self.decode(ids)
 
     def piece(self, id_: int) -> str:
         return self.backend.id_to_token(int(id_)) or ""

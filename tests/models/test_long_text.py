@@ -163,6 +163,14 @@ def test_a_texts_vector_does_not_depend_on_its_company(family):
         close(together[n], next(embed(loaded, texts[n], pooling="cls")))
 
 
+def test_only_masks_that_ignore_a_documents_place_let_examples_share_rows():
+    def packs(mask):
+        return small_model("bert", masks=(mask,)).model.packs
+
+    assert all(map(packs, ["causal() | sliding_window(3, (2,))", "unified()", "chunks(4)"]))
+    assert not any(map(packs, ["block_window(4)", "leading(2)", "global_tokens()"]))
+
+
 def test_etcs_extra_tokens_carry_text_past_the_window():
     fields = {"positions": "bucketed", "max_distance": 32, "masks": (bigbird.etc(2, 3),)}
 
@@ -197,6 +205,7 @@ def test_too_many_documents_for_the_global_room_stop_pre_training(tmp_path, corp
         pretrain("bert", tmp_path, corpus_file, overrides=SMALL | masks)
 
 
+@pytest.mark.slow
 def test_a_users_mask_takes_the_blocked_route_in_any_process_and_is_not_exported(
     tmp_path, corpus_file, capsys
 ):

@@ -33,9 +33,7 @@ def sampled(name, data, count, tokenizer=WHOLE, **overrides):
     config.mixture.parts = tuple(filter(None, parts))
     recipe = find_recipe(config.recipe)(config, make_model(config, tokenizer.vocab_size), tokenizer)
     streams = inputs.streams(inputs.prepared(parts, tokenizer, Settings(0.0)), mixture, False)
-    rows = feeding.rows_of(recipe, streams, config.length, 8, copies=recipe.copies).batch(
-        range(count)
-    )
+    rows = feeding.rows_of(recipe, streams, config.length, 8, trains=True).batch(range(count))
     return recipe, rows, jax.device_get(jax.jit(recipe.objective.corrupt)(rows))
 
 
@@ -104,7 +102,7 @@ def test_documents_of_one_sentence_are_refused_for_sentence_order(tmp_path):
 
 
 def test_electras_rates_and_labels(numbered):
-    recipe, rows, batch = sampled("electra", numbered, 400, model__embed_width=16)
+    recipe, rows, batch = sampled("electra:small", numbered, 400, model__embed_width=16, length=64)
     assert batch["is_target"].sum() / rows["maskable"].sum() == pytest.approx(0.15, abs=0.01)
     assert batch["is_hidden"].sum() / batch["is_target"].sum() == pytest.approx(0.85, abs=0.02)
     assert set(batch["ids"][batch["ids"] != rows["ids"]]) == {WHOLE.special_id("mask")}
@@ -127,7 +125,7 @@ def test_macbert_hides_whole_words_behind_similar_ones(tmp_path):
     rng = np.random.default_rng(0)
     text = "\n".join("".join(rng.choice([g[0] for g in groups], 6)) + "。" for _ in range(900))
     (tmp_path / "zh.txt").write_text(text, "utf-8")
-    lines = [f"Aa01A0{n}= {' '.join(group)} 很长的词" for n, group in enumerate(groups)]
+    lines = [f"Aa01A0{n}= {' '.join(group)} 很长，的词" for n, group in enumerate(groups)]
     cilin = "\r\n".join([*lines, "Aa01B01# 语言 模型", "Aa01B02@ 训练"])
     (tmp_path / "cilin.txt").write_bytes(cilin.encode("gb18030"))
     tokenizer = train_tokenizer([text, cilin], "wordpiece", 300)
@@ -234,7 +232,8 @@ def test_translation_pairs_see_each_other_with_their_own_languages_and_positions
     (tmp_path / "t.aa").write_text("\n".join(first) + "\n\n")
     (tmp_path / "t.bb.gz").write_bytes(gzip.compress("\r\n".join(second).encode()))
     (tmp_path / "t.tsv").write_text(
-        "Pairs\n\n" + "\n".join(map("\t".join, zip(first, second, strict=True)))
+        "Pairs\n\nid\tAA\tid\tBB\n"
+        + "\n".join(f"1\t{a}\t2\t{b}" for a, b in zip(first, second, strict=True))
     )
     recipe, rows, _ = sampled("xlm", f"aa+bb={tmp_path}/t.aa,{tmp_path}/t.bb.gz", 100)
     np.testing.assert_equal(sampled("xlm", f"aa+bb={tmp_path}/t.tsv", 100)[1], rows)
@@ -253,6 +252,7 @@ def test_translation_pairs_see_each_other_with_their_own_languages_and_positions
         (["aa+bb={0}/aa,{0}/bb"], "aa has 1,600 lines and .*bb has 100"),
         (["aa={0}/aa", "cc={0}/blank"], "no text in .*blank for cc"),
         (["aa={0}/aa", "{0}/bb"], "every --data as NAME=PATH"),
+        (["aa+bb={0}/??"], "two aligned files, as in"),
         (["aa+bb={0}/aa"], "no line of two texts"),
     ],
 )

@@ -29,7 +29,7 @@ from pretrain_jax.tasks.registry import read_items
 from pretrain_jax.tasks.seq2seq import Seq2Seq
 from pretrain_jax.tasks.text_batches import TextBatches
 from pretrain_jax.training.step import summarise
-from tests.support import SMALL, logged, small_model, stories
+from tests.support import SMALL, logged, slow_but, small_model, stories
 
 PROMPTS = ["The cat", "A heron remembers seven lanterns", "Her"]
 PAIRS = [
@@ -130,11 +130,11 @@ FAST = {
 FAST |= {"model.dropout": 0.0, "model.attention_dropout": 0.0}
 
 
-@pytest.mark.parametrize("name", ["t5", "gpt2", "bert"])
+@pytest.mark.parametrize("name", slow_but(["t5", "gpt2", "bert"], "t5"))
 def test_each_kind_of_model_learns_to_answer(tmp_path, trained, name):
     data = write_pairs(tmp_path / "pairs.tsv")
     fields = (
-        FAST | {"prefix": "Her "} | ({"steps": 400, "eval_every": 400} if name == "bert" else {})
+        FAST | {"prefix": "Her "} | ({} if name == "gpt2" else {"steps": 400, "eval_every": 400})
     )
     scores = finetune("seq2seq", trained(name), data, tmp_path / "run", data, overrides=fields)
     assert scores["exact_match"] == scores["rougeL"] == 1
@@ -142,12 +142,13 @@ def test_each_kind_of_model_learns_to_answer(tmp_path, trained, name):
     assert next(generate(load(tmp_path / "run"), PAIRS[2][0])) == PAIRS[2][1]
 
 
+@pytest.mark.slow
 def test_a_mixture_keeps_each_tasks_best_checkpoint(tmp_path, trained):
     first = write_pairs(tmp_path / "a.tsv")
     second = write_pairs(tmp_path / "b.tsv", [("The cat", "Her brother")])
     # The second task's dev answer is the first's, so learning the second task makes it worse.
     dev = [f"paints={first}", f"carried={write_pairs(tmp_path / 'c.tsv', PAIRS[:1])}"]
-    fields = FAST | {"eval_every": 15, "metric": "loss", "task_exponent": 0.0}
+    fields = FAST | {"steps": 400, "eval_every": 50, "metric": "loss", "task_exponent": 0.0}
     run = tmp_path / "run"
     finetune(
         "seq2seq",
@@ -158,7 +159,7 @@ def test_a_mixture_keeps_each_tasks_best_checkpoint(tmp_path, trained):
         overrides=fields,
     )
     best = {
-        task: 15 * (1 + np.argmax(logged(run, f"eval_{task}/score")))
+        task: 50 * (1 + np.argmax(logged(run, f"eval_{task}/score")))
         for task in ("paints", "carried")
     }
     assert best["carried"] < best["paints"] and all(
@@ -169,6 +170,7 @@ def test_a_mixture_keeps_each_tasks_best_checkpoint(tmp_path, trained):
         assert evaluate(f"{run}#{task}", data)["loss"] == pytest.approx(wanted, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_barts_first_stage_trains_the_new_encoder_and_little_else(tmp_path, trained):
     data, before = write_pairs(tmp_path / "pairs.tsv"), load(trained("bart")).params["params"]
 
@@ -218,6 +220,11 @@ def test_every_format_gives_the_same_pairs(tmp_path):
     assert read("a", "b") == read("own.jsonl", text="y", label="x") == PAIRS
     (tmp_path / "nli.tsv").write_text("premise\thypothesis\tlabel\nOne cat.\tNo cat.\tno\n")
     assert read("nli.tsv") == [("One cat. No cat.", "no")]
+    (tmp_path / "qa.jsonl").write_text(json.dumps({"question": "Who is there?", "answer": "A cat"}))
+    assert read("qa.jsonl") == [("Who is there?", "A cat")]
+    assert read("qa.jsonl", labelled=False)[0][0] == "Who is there?"
+    (tmp_path / "code.jsonl").write_text(json.dumps({"source": "x", "target": '["a", "b"]'}))
+    assert read("code.jsonl") == [("x", '["a", "b"]')]
     (tmp_path / "b").write_text("one\ntwo")
     with pytest.raises(UserError, match=r"a has 3 lines and .*b has 2"):
         read("a", "b")
@@ -238,6 +245,7 @@ def test_control_codes_come_from_folders_or_a_field(tmp_path):
         assert found == {"books horror": ["books/horror"], "news": ["news"]}
 
 
+@pytest.mark.slow
 def test_ctrl_follows_its_code(tmp_path, corpus_file):
     loud = corpus_file.with_name("loud.txt")
     fields = SMALL | {"steps": 150, "checkpoint_every": 150, "optimizer.learning_rate": 1e-2}
@@ -269,6 +277,7 @@ def test_steering_raises_its_words_and_without_steps_changes_nothing():
         steer(loaded, PROMPTS, words=["xylophone"])
 
 
+@pytest.mark.slow
 def test_steering_towards_a_label_of_a_classifier_on_the_frozen_decoder(tmp_path):
     model, params, tokenizer = small_model("gpt2")
     export(Loaded(model, params, tokenizer), tmp_path / "base")

@@ -62,6 +62,8 @@ BART = Table(
     fixed={"normalize_before": False, "add_final_layer_norm": False, "tie_word_embeddings": True},
     base="model",
     output="lm_head",
+    ignored=r".*coder\.version",
+    optional=("final_logits_bias",),
     aliases=("@encoder.embed_tokens.weight", "@decoder.embed_tokens.weight"),
     names={
         **_stack("", "decoder"),

@@ -22,6 +22,7 @@ ELECTRA = replace(
     classes=ENCODER_CLASSES | {"Model": (), "ForPreTraining": ("detector",)},
     fields={**BERT.fields, "embed_width": "embedding_size"},
     read=_read,
+    ignored=r".*embeddings_project\.\w+",
     base="electra",
     output="generator_lm_head",
     names={

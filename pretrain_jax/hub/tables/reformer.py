@@ -26,7 +26,11 @@ def _read(theirs: Mapping[str, Any]) -> dict[str, Any]:
         min(lines * line, theirs["max_position_embeddings"]),
     )
     # transformers settles a missing number on its first input; this is its choice for a full row.
-    buckets = theirs.get("num_buckets") or 2 ** int(math.log2(max(2, 2 * length // chunk)))
+    bits = int(math.log2(max(2, 2 * (length // chunk))))
+    is_few = 2**bits <= 2 * max(math.isqrt(length // chunk), chunk)
+    buckets = theirs.get("num_buckets") or (
+        2**bits if is_few else [2 ** (bits // 2), 2 ** (bits - bits // 2)]
+    )
     return {
         **reformer.layers(
             list(turns(kinds)), theirs["local_attn_chunk_length"], theirs["num_hashes"]

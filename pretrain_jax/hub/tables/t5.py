@@ -20,6 +20,7 @@ def _read(theirs: Mapping[str, Any]) -> dict[str, Any]:
         "activation": choose("activation", name, ACTIVATIONS),
         "attention_dropout": float(theirs.get("dropout_rate", 0.1)),
         "tie_output": is_tied,
+        "max_length": theirs.get("longest_input", 2048),  # a key of ours; it has no limit there
     }
 
 
@@ -28,6 +29,7 @@ def _write(config: TransformerConfig) -> dict[str, Any]:
         config.activation, config.activation
     )
     return {
+        "longest_input": config.max_length,
         "num_decoder_layers": config.layers,
         "feed_forward_proj": "gated-" * config.gated + name,
     }
@@ -63,7 +65,6 @@ T5 = Table(
     },
     fields={
         "vocab_size": "vocab_size",
-        "max_length": "n_positions",
         "encoder_layers": "num_layers",
         "width": "d_model",
         "heads": "num_heads",
@@ -77,6 +78,7 @@ T5 = Table(
     write=_write,
     fixed={"relative_attention_num_buckets": 32},
     base="transformer",
+    ignored=r".*EncDecAttention\.relative_attention_bias\.weight",
     bare=("Model", "ForConditionalGeneration"),
     output="lm_head",
     aliases=("@encoder.embed_tokens.weight", "@decoder.embed_tokens.weight"),

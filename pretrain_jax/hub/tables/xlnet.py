@@ -40,11 +40,11 @@ XLNET = Table(
     # It has no limit on length, so ours is kept in a key that transformers ignores.
     read=lambda theirs: {
         "max_distance": max(0, theirs.get("clamp_len", -1)),
-        "max_length": theirs.get("trained_length", 512),
+        "max_length": theirs.get("longest_input", 512),
     },
     write=lambda config: {
         "clamp_len": config.max_distance or -1,
-        "trained_length": config.max_length,
+        "longest_input": config.max_length,
         "d_head": config.head_size,
     },
     shape=_shape,
