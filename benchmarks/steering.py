@@ -21,7 +21,7 @@ PROMPTS = [
 TOPICS = {
     "space": (
         "planet galaxy space universe orbit spacecraft moon comet star astronaut telescope asteroid",
-        "nasa mars earth solar sun rocket satellite jupiter saturn venus lunar cosmic "
+        "nasa mars earth solar sun rocket satellite jupiter saturn lunar cosmic "
         "alien aliens astronomer astronomers astronomy launch probe nebula hubble shuttle",
     ),
     "food": (

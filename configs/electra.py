@@ -17,7 +17,7 @@ from pretrain_jax.recipes.masked import masked_config
 from pretrain_jax.recipes.recipe import shrink
 
 SIZES = {
-    "tiny": dict(embed_width=0, generator_ratio=0.25),
+    "tiny": dict(embed_width=0, generator_ratio=0.5),
     "small": dict(layers=12, width=256, heads=4, embed_width=128, generator_ratio=1 / 4),
     "base": dict(layers=12, width=768, heads=12, embed_width=0, generator_ratio=1 / 3),
     "large": dict(layers=24, width=1024, heads=16, embed_width=0, generator_ratio=1 / 4),
@@ -41,5 +41,5 @@ def get_config(size: str = "tiny") -> ConfigDict:
     if size == "tiny":
         shrink(config, steps=1200, length=32, rate=3e-3)
         config.optimizer.update(name="muon", decay="late", decay_from_start=False)
-        config.tokenizer.vocab_size = 2048
+        config.tokenizer.vocab_size, config.detector_weight = 2048, 10.0
     return config

@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array
 
 from pretrain_jax import sharding
+from pretrain_jax.errors import require
 from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.models import Model, Params
 from pretrain_jax.text.tokenizer import Tokenizer

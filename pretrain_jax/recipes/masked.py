@@ -113,11 +113,11 @@ def masked_lm(
         )
         sample = [rows[n] for n in range(16)]
         tokens, words = (
-            sum(row[name].sum() for row in sample) for name in ("maskable", "word_start")
+            1 + sum(row[name].sum() for row in sample) for name in ("maskable", "word_start")
         )
         require(
             not masking.whole_words or tokens < 10 * words,
-            f"Whole-word masking needs word boundaries, and this text has {tokens // max(words, 1)} "
+            f"Whole-word masking needs word boundaries, and this text has {tokens // words} "
             "tokens between spaces. Segment it, or set masking.whole_words=false.",
         )
         lack = "too short for unrelated pairs" if pair_task == "nsp" else "without two sentences"

@@ -31,7 +31,7 @@ def word_bpe(
 ) -> tokenizers.Tokenizer:
     """XLM's, whose last pieces end in "</w>", or CTRL's, whose other pieces end in "@@"."""
     warnings.warn(
-        "This vocabulary's own tokenizer runs only in Python, so a few words are cut otherwise here.",
+        "This vocabulary's own tokenizer runs only in Python. Ours cuts a few words otherwise.",
         stacklevel=1,
     )
     marks_inside = any(piece.endswith("@@") for piece in vocab)

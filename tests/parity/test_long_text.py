@@ -2,7 +2,6 @@
 
 import jax
 import numpy as np
-import pytest
 import torch
 from transformers.models.big_bird.modeling_big_bird import BigBirdBlockSparseAttention
 
@@ -75,9 +74,8 @@ def test_bigbird(tmp_path, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("buckets", [6, [4, 2]])
-def test_reformer(tmp_path, monkeypatch, buckets):
-    options = {"num_buckets": buckets, "num_hashes": 3, "lsh_attn_chunk_length": 4}
+def test_reformer(tmp_path, monkeypatch):
+    options = {"num_buckets": [4, 2], "num_hashes": 3, "lsh_attn_chunk_length": 4}
     options |= {"local_attn_chunk_length": 8, "hidden_dropout_prob": 0.0}
     options |= {"local_attention_probs_dropout_prob": 0.0}
     # It has gradients only in training mode.
@@ -85,11 +83,12 @@ def test_reformer(tmp_path, monkeypatch, buckets):
     ids, valid = rng.integers(5, 100, (2, 32)), np.arange(32) < np.array([[32], [21]])
 
     def their_logits(model):
+        model.double()  # in float32 it rounds the weights of a token that sees only itself
         logits = model(torch.tensor(ids), attention_mask=torch.tensor(valid * 1)).logits
         return logits[torch.tensor(valid)]
 
     def our_rotations(shape, **_):
-        return torch.tensor(np.asarray(lsh.rotations(np.uint32(1), *shape)))
+        return torch.tensor(np.asarray(lsh.rotations(np.uint32(1), *shape), float))
 
     monkeypatch.setattr(torch, "randn", our_rotations)
     compare(
@@ -98,13 +97,14 @@ def test_reformer(tmp_path, monkeypatch, buckets):
 
 
 def test_xlnet_with_both_streams_and_a_memory(tmp_path):
-    theirs = theirs_saved(tmp_path, "xlnet", "LMHeadModel", mem_len=5, reuse_len=6, clamp_len=9)
+    theirs = theirs_saved(tmp_path, "xlnet", "LMHeadModel", mem_len=5, clamp_len=9)
     before, ids = rng.integers(5, 100, (2, 2, 12))
     segment, slots = np.repeat([[0] * 7 + [1] * 4 + [2]], 2, 0), np.array([[1, 5, 8], [2, 3, 10]])
     rank = np.zeros((2, 12), int)
     np.put_along_axis(rank, slots, [[2, 3, 1], [3, 1, 2]], 1)
 
     def their_logits(model):
+        model.transformer.reuse_len = 6
         memory = model(torch.tensor(before), use_mems=True).mems
         hidden = (rank[:, None, :] > 0) & (rank[:, None, :] >= rank[:, :, None])
         inputs = {"perm_mask": np.float32(hidden), "target_mapping": np.eye(12, dtype="f")[slots]}

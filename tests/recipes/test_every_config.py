@@ -24,8 +24,6 @@ PARAMETERS = {
     "bart:base": 139_420_416 + 50_265,  # the output bias is a buffer there
     "bart:large": 406_291_456 + 50_265,
     "bigbird:base": 128_111_286 - 590_592,  # without the pooler, which that loss never uses
-    "bigbird:large": 0,
-    "bigbird:etc": 0,
     "ctrl:base": 1_637_964_550,
     "gpt:base": 116_534_784,
     "gpt2:small": 124_439_808,
