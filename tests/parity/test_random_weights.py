@@ -8,13 +8,10 @@ import transformers
 
 from pretrain_jax import export, load
 from pretrain_jax.attention import Tokens
-from pretrain_jax.config import get_config
 from pretrain_jax.errors import UserError
 from pretrain_jax.hub.tables import TABLES
-from pretrain_jax.recipes.pretrain_setup import make_model
 from pretrain_jax.text.template import Template
 from pretrain_jax.text.training import KINDS
-from tests.recipes.test_every_config import PARAMETERS
 from tests.support import assert_trees_close, small_model, small_tokenizer, stories
 
 IDS = np.random.default_rng(0).integers(5, 100, (2, 9))
@@ -182,15 +179,14 @@ def test_pickled_weights_load_unless_they_hold_more_than_tensors(tmp_path):
         load(tmp_path)
 
 
-@pytest.mark.parametrize("spec", PARAMETERS)
-def test_transformers_counts_the_same_parameters(spec):
-    config = get_config(spec)
-    model = make_model(config, config.tokenizer.vocab_size)
-    table = next(table for table in TABLES.values() if table.family == model.family)
-    theirs = transformers.AutoConfig.for_model(**table.write_config(model.config))
-    with torch.device("meta"):
-        count = transformers.AutoModelForPreTraining.from_config(theirs).num_parameters()
-    assert count == PARAMETERS[spec]
+@pytest.mark.parametrize("name", ["electra", "modern_bert", "xlm", "reformer", "t5", "bart"])
+def test_other_models_pretrained_here_export_whole(tmp_path, trained, name):
+    open_whole(getattr(transformers, export(trained(name), tmp_path)["class"]), tmp_path)
+    (model, params, _), (again, exported, _) = load(trained(name)), load(tmp_path)
+    assert again.config.languages == model.config.languages
+    assert_trees_close(
+        exported["params"], {k: v for k, v in params["params"].items() if k != "generator"}
+    )
 
 
 @pytest.mark.parametrize("name", ["bert", "gpt", "gpt2"])

@@ -12,30 +12,26 @@ from pretrain_jax.recipes.report import costs
 from tests.support import assert_trees_close, finish, flags, logged, slow_but, small_run, spawn
 
 NAMES = [name for name in configs.names() if "recipe" in configs.get_config(name)]
-SPECS = [f"{name}:{size}" for name in NAMES for size in configs.read_file(name)["SIZES"]]
-# With the pre-training heads. `parity/test_random_weights.py` counts transformers' the same.
+# With the pre-training heads. `parity/test_parameters.py` compares every size with transformers.
 PARAMETERS = {
     "bert:base": 110_106_428,
     "bert:large": 336_226_108,
-    "albert:base": 11_813_810,
-    "albert:large": 17_847_474,
-    "albert:xlarge": 59_021_490,
-    "albert:xxlarge": 223_158_450,
-    "bart:base": 139_420_416 + 50_265,  # the output bias is a buffer there
-    "bart:large": 406_291_456 + 50_265,
-    "bigbird:base": 128_111_286 - 590_592,  # without the pooler, which that loss never uses
-    "ctrl:base": 1_637_964_550,
     "gpt:base": 116_534_784,
     "gpt2:small": 124_439_808,
-    "gpt2:medium": 354_823_168,
-    "gpt2:large": 774_030_080,
-    "gpt2:xl": 1_557_611_200,
+    "t5:small": 60_506_624,
+}
+# Millions, as the papers give them, for what transformers 5 lacks.
+ROUGHLY = {
+    "transformer_xl:enwik8": 41,
+    "transformer_xl:enwik8_large": 277,
+    "transformer_xl:wt103": 151,
 }
 
 
-@pytest.mark.parametrize("spec", [s for s in SPECS if not s.endswith((":tiny", ":demo"))])
+@pytest.mark.parametrize("spec", [*PARAMETERS, *ROUGHLY])
 def test_published_sizes_have_the_published_parameters(spec):
-    assert costs(configs.get_config(spec))["parameters"] == PARAMETERS[spec]
+    wanted = PARAMETERS.get(spec) or pytest.approx(ROUGHLY[spec] * 1e6, rel=0.005)
+    assert costs(configs.get_config(spec))["parameters"] == wanted
 
 
 @pytest.mark.parametrize("name", slow_but(NAMES, "bert", "gpt2", "electra", "xlnet", "t5"))
