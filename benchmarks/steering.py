@@ -20,7 +20,7 @@ PROMPTS = [
 # The words to steer towards, and others of the topic. Both lists are model-written.
 TOPICS = {
     "space": (
-        "planet galaxy space universe orbit spacecraft moon comet star astronaut telescope asteroid",
+        "planet galaxy space universe orbit spacecraft moon comet star astronaut telescope",
         "nasa mars earth solar sun rocket satellite jupiter saturn lunar cosmic "
         "alien aliens astronomer astronomers astronomy launch probe nebula hubble shuttle",
     ),

@@ -6,14 +6,15 @@ import pytest
 from pretrain_jax.data import rows as rows_module
 from pretrain_jax.data import samplers
 from pretrain_jax.data.corpus import CHUNK, Stream
-from pretrain_jax.data.rows import Rows
+from pretrain_jax.data.pairs import segment_pairs
+from pretrain_jax.data.rows import Lanes, Rows
 from pretrain_jax.text.boundaries import Begins
 from pretrain_jax.text.template import Template
 
 START, END, FIRST = 1, 2, 10
 PAIR = Template(((START, 0), ("A", 0), (END, 0), ("B", 1), (END, 1)), 3)
 SINGLE = Template(((START, 0), ("A", 0), (END, 0)), 2)
-pairs = functools.partial(samplers.sentence_pairs, template=PAIR, short_share=0.1)
+pairs = functools.partial(segment_pairs, template=PAIR, short_share=0.1)
 singles = functools.partial(samplers.single_texts, template=SINGLE)
 next_tokens = functools.partial(samplers.next_tokens, end_id=END)
 
@@ -106,3 +107,15 @@ def test_single_texts_fill_the_row_with_whole_templates():
         for number in range(1, document.max() + 1):
             start, *text, end = ids[document == number]
             assert (start, end) == (START, END) and len({(n - FIRST) // 20 for n in text}) == 1
+
+
+def test_lanes_run_on_from_batch_to_batch_and_share_out_every_row():
+    text = stream(320, 100, 10)
+    rows = Lanes(
+        text, functools.partial(samplers.contiguous, end_id=END), 32, 0, lanes=4, advance=1
+    )
+    batch, ids = rows.batch(range(10)), text.read(0, 320).ids
+    np.testing.assert_array_equal(batch["ids"][[0, 4, 8, 1, 5, 9, 2, 6, 3, 7]].ravel(), ids)
+    is_last = batch["targets"] == END
+    assert is_last.sum() == len(text.read(0, 320).find(Begins.DOCUMENT))
+    assert (batch["targets"][:, :-1] == batch["ids"][:, 1:])[~is_last[:, :-1]].all()

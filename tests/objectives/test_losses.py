@@ -3,7 +3,7 @@ import numpy as np
 import optax
 import pytest
 
-from pretrain_jax.layers.heads import LMHead
+from pretrain_jax.layers.heads import LMHead, Vocabulary
 from pretrain_jax.objectives import losses
 from tests.support import assert_trees_close, small_model
 
@@ -16,7 +16,9 @@ def test_chunked_losses_and_gradients_equal_optaxs(monkeypatch, limit):
     targets, weights = rng.integers(9, size=(2, 7)), rng.normal(size=(2, 7))
 
     def ours(states, table):
-        return (losses.vocabulary_losses(lambda x: x @ table, states, targets, 9) * weights).sum()
+        return (
+            losses.vocabulary_losses(Vocabulary(table.T, np.zeros(9)), states, targets) * weights
+        ).sum()
 
     def theirs(states, table):
         each = optax.softmax_cross_entropy_with_integer_labels(states @ table, targets)

@@ -123,12 +123,12 @@ def test_perplexity(data):
 def test_continuing_chinese_bert_with_whole_words_starts_at_its_own_loss(tmp_path, data):
     name, corpus = "google-bert/bert-base-chinese", data / "clue_corpus_sample"
     overrides = {"steps": 1, "batch_size": 4, "length": 64, "eval_examples": 8}
-    overrides |= {"masking.whole_words": True, "next_sentence": False, "keep_checkpoints": 1}
+    overrides |= {"masking.whole_words": True, "inputs": "doc_sentences", "keep_checkpoints": 1}
     outcome = pretrain("bert", tmp_path, corpus, overrides=overrides, start=name)
 
     record, (model, _, tokenizer) = Workdir(tmp_path).record(), load(name)
     recipe = bert(ConfigDict(record["config"]), model, tokenizer)
-    rows = Rows(Corpus(record["paths"]["corpus"]).held_out, recipe.sampler, 64, seed=0)
+    rows = Rows(Corpus(record["paths"]["corpora"][""]).held_out, recipe.sampler, 64, seed=0)
     batch = jax.device_get(jax.jit(recipe.objective.corrupt)(rows.batch(range(8))))
     labels = np.full((8, 64), -100)
     np.put_along_axis(

@@ -11,9 +11,10 @@ from pretrain_jax import evaluate, finetune, load, predict, pretrain
 from pretrain_jax.config import get_config
 from pretrain_jax.data import substitutes
 from pretrain_jax.data.parts import Mixture, find_parts
-from pretrain_jax.data.prepare import Settings, cached_tokenizer
+from pretrain_jax.data.prepare import Settings, cached_tokenizer, prepare
+from pretrain_jax.data.sources import Source
 from pretrain_jax.errors import UserError
-from pretrain_jax.recipes import electra, feeding
+from pretrain_jax.recipes import electra, feeding, head_start
 from pretrain_jax.recipes import pretrain_data as inputs
 from pretrain_jax.recipes.pretrain_setup import make_model
 from pretrain_jax.recipes.recipe import find_recipe
@@ -280,3 +281,19 @@ def test_xlm_never_guesses_a_language(tmp_path, trained, corpus_file):
         next(predict(tmp_path / "run", "The cat", language=x)) for x in ("quiet", "loud")
     )
     assert quiet["score"] != loud["score"]
+
+
+def test_counted_embeddings_bring_together_tokens_with_the_same_neighbours(corpus_file):
+    tokenizer = small_tokenizer()
+    text = prepare(Source.find(corpus_file), tokenizer).train
+    rows = head_start.embeddings(head_start.count_pairs({"": (text, 1)}, tokenizer.vocab_size), 16)
+    (paints,), (carried,), (cat,) = tokenizer.ids(["paints", "carried", "cat"])
+    assert rows[paints] @ rows[carried] / 16 > 0.9 and rows[paints] @ rows[cat] / 16 < 0.5
+
+
+def test_whole_word_masking_refuses_text_without_spaces_in_any_script(tmp_path):
+    text = "\n".join(["ภาษาไทยไม่มีช่องว่างระหว่างคำเลยแม้แต่น้อย"] * 200)
+    (tmp_path / "th.txt").write_text(text, "utf-8")
+    fields = {"masking.whole_words": True, "tokenizer.vocab_size": 60}
+    with pytest.raises(UserError, match="needs word boundaries"):
+        pretrain("mbert", tmp_path / "run", tmp_path / "th.txt", overrides=fields)

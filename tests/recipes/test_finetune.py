@@ -12,6 +12,7 @@ from pretrain_jax.cli.main import main
 from pretrain_jax.config import get_config
 from pretrain_jax.errors import UserError
 from pretrain_jax.recipes.finetune_setup import rates
+from pretrain_jax.recipes.glue import run_glue
 from pretrain_jax.workdir import Workdir
 from tests.support import assert_trees_close, finish, flags, logged, small_model, spawn
 
@@ -209,3 +210,38 @@ def test_glue_runs_seeds_writes_a_submission_and_resumes(tmp_path, capsys, backb
     header, *predictions = (tmp_path / "out/submission/MNLI-mm.tsv").read_text().splitlines()
     assert header == "index\tprediction" and len(predictions) == 32
     assert {line.split("\t")[1] for line in predictions} <= set(names.values())
+
+
+@pytest.mark.slow
+def test_glue_reads_cola_and_sts_b_as_they_are_distributed(tmp_path, backbones):
+    texts = [(" ".join(words), int(who == "cat")) for words, _, who in sentences(32, 0)]
+    columns = "index genre filename year old_index source1 source2 sentence1 sentence2".split()
+    pairs = [
+        f"{n}\tnews\tf\t2012\t{n}\tnone\tnone\t{text}\t{text} too"
+        for n, (text, _) in enumerate(texts)
+    ]
+    cola = [f"gj04\t{label}\t{'' if label else '*'}\t{text}" for text, label in texts]
+    sts = [
+        "\t".join([*columns, "score"]),
+        *(f"{p}\t{5.0 * t[1]:.3f}" for p, t in zip(pairs, texts, strict=True)),
+    ]
+    tests = {
+        "CoLA": ["index\tsentence", *(f"{n}\t{text}" for n, (text, _) in enumerate(texts))],
+        "STS-B": ["\t".join(columns), *pairs],
+    }
+    for name, labelled in (("CoLA", cola), ("STS-B", sts)):
+        (tmp_path / name).mkdir()
+        for split, lines in (("train", labelled), ("dev", labelled), ("test", tests[name])):
+            (tmp_path / name / f"{split}.tsv").write_text("\n".join(lines))
+    fields = {"steps": 60, "optimizer.learning_rate": 3e-3}
+    table = run_glue(backbones / "bert", tmp_path, tmp_path / "out", overrides=fields)
+    assert [(row["metric"], row["median"] > 0.5) for row in table.values()] == [
+        ("matthews", True),
+        ("spearman", True),
+    ]
+    for name, top in (("CoLA", 1), ("STS-B", 5)):
+        found = np.loadtxt(tmp_path / f"out/submission/{name}.tsv", skiprows=1)
+        assert (
+            found[:, 0].tolist() == list(range(32))
+            and 0 <= found[:, 1].min() < found[:, 1].max() <= top
+        )

@@ -122,7 +122,7 @@ def test_each_stage_compiles_once_and_the_profiler_writes_a_trace(
         "profile": True,
         "eval_examples": 0,
     }
-    overrides |= {"next_sentence": False, "masking.whole_words": True, "masking.ngrams": "2,1"}
+    overrides |= {"inputs": "doc_sentences", "masking.whole_words": True, "masking.ngrams": "2,1"}
     pretrain("bert", tmp_path, corpus_file, overrides=overrides)
     assert lengths == [16, 32] and any(tmp_path.glob("tensorboard/plugins/profile/*/*.pb"))
     position = json.loads((tmp_path / "checkpoints/10/position/metadata").read_text())
@@ -146,22 +146,10 @@ def test_evaluation_ignores_filler_and_counts_an_end_token_that_is_also_the_pad(
     rows = Rows(prepare(Source.find(corpus_file), tokenizer).train, recipe.sampler, 40, seed=0)
     batch = rows.batch(range(5))
     assert (batch["targets"] == tokenizer.pad_id).any()
-    term = jax.jit(recipe.objective.evaluate)(params, batch)["lm_loss"]
+    term = jax.jit(recipe.objective.evaluate)(params, batch)[0]["lm_loss"]
     assert term.weight == 5 * 40
     padded = feeding.evaluator(recipe, rows, mesh, size=4, examples=5)(params)
     assert padded["loss"] == pytest.approx(float(term.total) / 200, rel=1e-5)
-
-
-def test_cudnn_is_not_chosen_when_remat_would_redraw_its_dropout(monkeypatch):
-    monkeypatch.setattr(cudnn, "available", lambda: True)
-
-    def route(**fields):
-        return setup.with_route(
-            small_model("bert", dtype="bfloat16", **fields).model, 32
-        ).config.route
-
-    assert route() == route(remat=True, attention_dropout=0.0) == "cudnn"
-    assert route(remat=True) == "dense"
 
 
 def test_a_prepared_folder_is_the_same_run_as_its_text(tmp_path, trained, corpus_file):

@@ -70,7 +70,9 @@ def test_two_processes_give_the_losses_of_one_and_one_resumes_them(tmp_path, cor
 
 
 def save(saver, step, score):
-    saver.save(step, {"params": {"w": jnp.full(2, step)}}, {}, score)
+    saver.save(
+        step, {"params": {"w": jnp.full(2, step)}}, {}, {} if score is None else {"score": score}
+    )
 
 
 def test_the_best_and_the_latest_survive_also_across_a_restart(tmp_path):

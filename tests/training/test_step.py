@@ -36,7 +36,7 @@ def test_accumulation_gives_the_gradient_of_one_large_batch(corpus_file):
         return sum(terms[name].total / terms[name].weight for name in ("mlm_loss", "nsp_loss"))
 
     loss, wanted = jax.jit(jax.value_and_grad(plain_loss))(params)
-    got, terms = jax.jit(functools.partial(gradients, objective, parts=4))(params, batch, KEYS)
+    got, (terms, _) = jax.jit(functools.partial(gradients, objective, parts=4))(params, batch, KEYS)
     assert_trees_close(got, wanted, 2e-5)
     assert summarise(terms)["loss"] == pytest.approx(float(loss), rel=1e-5)
 
@@ -45,7 +45,7 @@ def test_accumulation_gives_the_gradient_of_one_large_batch(corpus_file):
 def test_a_batch_with_no_target_has_zero_loss_and_gradient(corpus_file, dtype):
     objective, params, batch = bert_batch(corpus_file, dtype=dtype)
     batch = jax.tree.map(np.zeros_like, batch)
-    gradient, terms = jax.jit(functools.partial(gradients, objective))(params, batch, KEYS)
+    gradient, (terms, _) = jax.jit(functools.partial(gradients, objective))(params, batch, KEYS)
     assert summarise(terms)["loss"] == 0
     assert_trees_close(gradient, jax.tree.map(np.zeros_like, params))
 
