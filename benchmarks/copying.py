@@ -31,10 +31,8 @@ MODELS = {
 
 def accuracy(family, fields):
     model = Model(family, family.config.replace(**SHAPE | fields), ("lm",))
-    optimizer, rng = (
-        optax.adam(optax.linear_schedule(1e-2, 0, STEPS), b2=0.95),
-        np.random.default_rng(0),
-    )
+    optimizer = optax.adam(optax.linear_schedule(1e-2, 0, STEPS), b2=0.95)
+    rng = np.random.default_rng(0)
 
     def loss(params, ids, key):
         bound, tokens = model.bind(params), Tokens.plain(len(ids), HALF)

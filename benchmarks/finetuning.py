@@ -41,11 +41,9 @@ def theirs(options):
     import transformers
 
     torch.manual_seed(0)
-    tags, numbers, device = (
-        options.task == "tag",
-        options.task == "regress",
-        "cuda" if HAS_GPU else "cpu",
-    )
+    tags = options.task == "tag"
+    numbers = options.task == "regress"
+    device = "cuda" if HAS_GPU else "cpu"
     read = sentences.read_tagged if tags else columns.read_items
     train, dev = (list(read(name, Reading())) for name in (options.train, options.dev))
     names = sorted({label for item in train for label in (item.label if tags else [item.label])})

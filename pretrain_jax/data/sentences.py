@@ -130,10 +130,8 @@ def _columns(sentences: list[Table], reading: Reading) -> Iterator[Item]:
 def _roles(sentences: list[Table]) -> Iterator[Item]:
     """A column names the predicates' senses, and each predicate has a column of roles after it."""
     for table in sentences:
-        where, cells = (
-            table.where(table.rows[0][0]),
-            list(zip(*(r for _, r in table.rows), strict=True)),
-        )
+        where = table.where(table.rows[0][0])
+        cells = list(zip(*(r for _, r in table.rows), strict=True))
         require(len(cells) >= len(CONLLU), f"{where} has no columns of semantic roles.")
         for column in range(min(10, len(cells) - 1), 8, -1):
             predicates = [n for n, sense in enumerate(cells[column]) if sense != "_"]

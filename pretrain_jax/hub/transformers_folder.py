@@ -14,11 +14,11 @@ from jax.sharding import Mesh
 from pretrain_jax import files, sharding
 from pretrain_jax.errors import UserError, require
 from pretrain_jax.hub import generation
+from pretrain_jax.hub.repairs import resolve_ties, restore_pruned_heads
 from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.hub.table import Shape, Source, Table
 from pretrain_jax.hub.tables import TABLES
 from pretrain_jax.hub.tensors import Tensor, open_tensors, weight_files
-from pretrain_jax.layers import TransformerConfig
 from pretrain_jax.models import Model, Params
 from pretrain_jax.models.habits import Habits
 from pretrain_jax.text.loading import VOCABULARY_FILES, read_tokenizer
@@ -63,8 +63,8 @@ def open_folder(folder: Path) -> Checkpoint:
         tokens = tensors.get(sources["transformer/embeddings/tokens"].name)
         if tokens and theirs.get("tie_word_embeddings") and not config.tie_output:
             tensors.setdefault(f"{table.output}.weight", tokens)  # T5 1.1, as version 5 makes it
-    _resolve_ties(tensors, sources, table, config, folder, has_base)
-    _restore_pruned_heads(tensors, sources, theirs.get("pruned_heads") or {}, config)
+    resolve_ties(tensors, sources, table, config, folder, has_base)
+    restore_pruned_heads(tensors, sources, theirs.get("pruned_heads") or {}, config)
 
     parts = {path.split("/")[0] for path, source in sources.items() if source.name in tensors}
     parts |= {"transformer", *(head for head in declared if class_name != "Model")}
@@ -118,58 +118,6 @@ def _labels(theirs: dict[str, Any]) -> tuple[str, ...]:
     if names := theirs.get("id2label"):
         return tuple(str(names[key]) for key in sorted(names, key=int))
     return tuple(f"LABEL_{n}" for n in range(theirs.get("num_labels", 2)))
-
-
-def _resolve_ties(
-    tensors: dict[str, Tensor],
-    sources: dict[str, Source],
-    table: Table,
-    config: TransformerConfig,
-    folder: Path,
-    has_base: bool,
-) -> None:
-    """A tied tensor may be saved under either of its names, or under both."""
-    tokens, twins = "transformer/embeddings/tokens", [("lm/bias", f"{table.output}.bias")]
-    twins += [(tokens, alias.replace("@", table.prefix(has_base))) for alias in table.aliases]
-    twins += [(tokens, f"{table.output}.weight")] * config.tie_output
-    for path, twin in twins:
-        if path not in sources or twin not in tensors or twin == (name := sources[path].name):
-            continue
-        other = tensors.pop(twin)
-        # Where two biases differ, as in albert-base-v2, transformers adds the output module's.
-        must_agree = name in tensors and path != "lm/bias"
-        require(
-            not must_agree or np.array_equal(tensors[name].read(), other.read()),
-            f"{folder}: {twin} differs from {name}, though the config ties them. "
-            "Set tie_word_embeddings to false in config.json.",
-        )
-        tensors[name] = other
-
-
-def _restore_pruned_heads(
-    tensors: dict[str, Tensor],
-    sources: dict[str, Source],
-    pruned: dict[str, list[int]],
-    config: TransformerConfig,
-) -> None:
-    """A pruned head comes back as zeros, which no gradient reaches, so it stays pruned."""
-    done = set()
-    for path, source in sources.items():
-        found = re.search(r"layer_(\d+)/attention/(\w+)/(\w+)", path)
-        if not found or found[1] not in pruned or found.group(2, 3) == ("out", "bias"):
-            continue
-        if source.name in done or source.name not in tensors:
-            continue
-        kept = np.repeat(~np.isin(range(config.heads), pruned[found[1]]), config.head_size)
-        kept = np.tile(kept, source.parts)
-        axis = -1 if (found[2] == "out") != source.transposed else 0
-        small = tensors[source.name].read().swapaxes(0, axis)
-        if len(small) == kept.sum():  # otherwise `_check` names it
-            full = np.zeros((len(kept), *small.shape[1:]), small.dtype)
-            full[kept] = small
-            full = full.swapaxes(0, axis)
-            tensors[source.name] = Tensor(full.shape, full.copy)
-        done.add(source.name)
 
 
 def _check(tensors: dict[str, Tensor], wanted: dict[str, Shape], folder: Path) -> None:

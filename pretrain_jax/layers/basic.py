@@ -1,5 +1,6 @@
-"""Linear maps and norms whose parameters name their logical axes."""
+"""Activations, and linear maps and norms whose parameters name their logical axes."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,6 +10,14 @@ import jax
 import jax.numpy as jnp
 from jax.nn import initializers
 from jaxtyping import Array, Float
+
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
+    "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+    "tanh": jnp.tanh,
+}
 
 
 def parameter(

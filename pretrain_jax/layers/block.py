@@ -8,9 +8,9 @@ import jax
 
 from pretrain_jax.attention import Mask, same_document
 from pretrain_jax.layers.attention import Attended, Attention, States, View, attention_class
-from pretrain_jax.layers.basic import Dense, Norm, in_chunks
+from pretrain_jax.layers.basic import ACTIVATIONS, Dense, Norm, in_chunks
 from pretrain_jax.layers.cache import LayerCache
-from pretrain_jax.layers.config import ACTIVATIONS, TransformerConfig
+from pretrain_jax.layers.config import TransformerConfig
 from pretrain_jax.noise import Noise
 from pretrain_jax.sharding import constrain
 

@@ -1,35 +1,16 @@
 """The fields by which Transformer families differ."""
 
 import dataclasses
-import functools
-import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from pretrain_jax.attention import Mask, parse_mask, same_document
-from pretrain_jax.attention.attend import ROUTES
 from pretrain_jax.attention.masks import Scattered
-from pretrain_jax.errors import UserError, choose, require
+from pretrain_jax.errors import UserError, require
+from pretrain_jax.layers.checks import check
 
-ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
-    "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
-    "relu": jax.nn.relu,
-    "silu": jax.nn.silu,
-    "tanh": jnp.tanh,
-}
-_CHOICES = {
-    "activation": tuple(ACTIVATIONS),
-    "biases": ("all", "mlp", "none"),
-    "positions": ("learned", "sinusoidal", "axial", "rotary", "bucketed", "relative"),
-    "norm": ("layer", "unbiased", "rms"),
-    "norm_place": ("pre", "post"),
-    "dtype": ("auto", "float32", "bfloat16", "float16"),
-    "route": ROUTES,
-}
 _LISTS = {"masks": str, "languages": str, "rotary_bases": float}
 _LISTS |= dict.fromkeys(["cutoffs", "axial", "hash_rounds", "hash_buckets"], int)
 
@@ -118,75 +99,7 @@ class TransformerConfig:
                 object.__setattr__(self, name, tuple(map(kind, getattr(self, name))))
             except ValueError:
                 raise UserError(f"model.{name} takes numbers.") from None
-        for name, options in _CHOICES.items():
-            choose(f"model.{name}", getattr(self, name), dict.fromkeys(options))
-        for name, value in vars(self).items():
-            numbers = [x for x in (value if name in _LISTS else [value]) if not isinstance(x, str)]
-            require(min(numbers, default=0) >= 0, f"model.{name} cannot be negative.")
-        needed = "vocab_size max_length layers width heads mlp_ratio masks rotary_bases hash_rounds"
-        for name in (*needed.split(), "hash_buckets", "hash_chunk"):
-            require(getattr(self, name), f"model.{name} must be positive, and not empty.")
-        for name in ("dropout", "attention_dropout"):
-            require(getattr(self, name) < 1, f"model.{name} must be at least 0 and below 1.")
-        if self.language and self.languages:
-            choose("language", self.language, dict.fromkeys(self.languages))
-        for holds, message in self._rules():
-            require(holds, message)
-
-    def _rules(self) -> list[tuple[object, str]]:
-        is_even, kind = self.head_size % 2 == 0, self.positions
-        return [
-            (
-                self.head_width or self.width % self.heads == 0,
-                f"model.width ({self.width}) must be a multiple of model.heads ({self.heads}).",
-            ),
-            (
-                not self.local_init
-                or (
-                    is_even and kind in ("learned", "rotary") and self.head_size <= self.table_width
-                ),
-                "model.local_init needs learned or rotary positions, and heads of an even size "
-                "within the embeddings' width. Set it to false.",
-            ),
-            (kind != "rotary" or is_even, "Rotary positions need heads of an even size."),
-            (kind != "bucketed" or self.max_distance > 16, "model.max_distance must pass 16."),
-            (
-                kind not in ("sinusoidal", "relative") or self.table_width % 2 == 0,
-                f"{kind.capitalize()} positions need an even model.width.",
-            ),
-            (
-                kind != "axial"
-                or (len(self.axial) == 2 and all(self.axial) and self.axial[1] < self.table_width),
-                "model.axial is the length of a line, and a width below model.width.",
-            ),
-            (
-                not self.memory or kind in ("relative", "bucketed"),
-                "model.memory needs relative or bucketed model.positions.",
-            ),
-            (
-                list(self.cutoffs) == sorted(set(self.cutoffs) - {0}),
-                "model.cutoffs must be positive, and rise.",
-            ),
-            (
-                all(n and n % 2 == 0 for n in self.hash_buckets)
-                and math.prod(self.hash_buckets) <= 2**16,
-                "model.hash_buckets must be even, and multiply to at most 65,536.",
-            ),
-            (
-                not self.reversible
-                or (self.norm_place == "pre" and not (self.memory or self.encoder_layers)),
-                "Reversible layers need model.norm_place='pre', no memory and no encoder.",
-            ),
-            (
-                kind not in ("relative", "bucketed")
-                or not (self.reversible or any(self.hash_rounds)),
-                f"LSH and reversible layers cannot have {kind} positions.",
-            ),
-            (
-                not (self.reversible and self.tie_output),
-                "Reversible layers double the width, so model.tie_output must be false.",
-            ),
-        ]
+        check(self)
 
     def replace(self, **fields: Any) -> "TransformerConfig":
         return dataclasses.replace(self, **fields)

@@ -9,8 +9,8 @@ from jax.nn import initializers
 from jaxtyping import Array, Float
 
 from pretrain_jax.attention import Tokens
-from pretrain_jax.layers.basic import Dense, Norm, linear, normal, parameter
-from pretrain_jax.layers.config import ACTIVATIONS, TransformerConfig
+from pretrain_jax.layers.basic import ACTIVATIONS, Dense, Norm, linear, normal, parameter
+from pretrain_jax.layers.config import TransformerConfig
 from pretrain_jax.layers.embeddings import projection
 from pretrain_jax.layers.stack import Stack
 from pretrain_jax.noise import Noise

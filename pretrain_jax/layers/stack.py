@@ -119,10 +119,8 @@ def _two_streams(
     a = b = x.astype(jnp.float32)
     if not is_plain:
         unbound = [Block(block.config, block.depth, parent=None) for block in blocks]
-        layers, weights = (
-            tuple(map(reversible.Layer, unbound, masks)),
-            [b.variables for b in blocks],
-        )
+        layers = tuple(map(reversible.Layer, unbound, masks))
+        weights = [b.variables for b in blocks]
         streams = reversible.run(layers, jax.tree.map(jnp.asarray, weights), (a, b), inputs)
         return [Attended(jnp.concatenate(streams, -1).astype(x.dtype))]
     results = []

@@ -56,11 +56,9 @@ def cider(texts: Sequence[str], references: References) -> float:
     def grams(text: list[str], n: int) -> collections.Counter[tuple[str, ...]]:
         return collections.Counter(tuple(text[i : i + n]) for i in range(len(text) - n + 1))
 
-    found, wanted, total = (
-        list(map(words, texts)),
-        [list(map(words, own)) for own in references],
-        0.0,
-    )
+    found = list(map(words, texts))
+    wanted = [list(map(words, own)) for own in references]
+    total = 0.0
     for n in range(1, 5):
         sets = collections.Counter(
             g for own in wanted for g in {g for one in own for g in grams(one, n)}

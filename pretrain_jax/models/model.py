@@ -12,8 +12,8 @@ from pretrain_jax.attention import Tokens, cover, parse_mask
 from pretrain_jax.attention.tokens import gather
 from pretrain_jax.errors import require
 from pretrain_jax.layers import Dense, Output, Transformer, TransformerConfig
+from pretrain_jax.layers.basic import ACTIVATIONS
 from pretrain_jax.layers.cache import Encoded
-from pretrain_jax.layers.config import ACTIVATIONS
 from pretrain_jax.layers.heads import Detector, Generator, LMHead, Transform, Vocabulary
 from pretrain_jax.layers.structured import CRF, Biaffine, Transitions
 from pretrain_jax.models.family import Family

@@ -52,10 +52,8 @@ def t5(config: ConfigDict, model: Model, tokenizer: Tokenizer) -> Recipe:
     require(
         count <= len(SENTINELS), f"A row would have {count} spans, and there are 100 sentinels."
     )
-    sentinels, end_id = (
-        [tokenizer.backend.token_to_id(text) or 0 for text in SENTINELS],
-        tokenizer.special_id("end"),
-    )
+    sentinels = [tokenizer.backend.token_to_id(text) or 0 for text in SENTINELS]
+    end_id = tokenizer.special_id("end")
     row = functools.partial(corrupt_spans, spans=spans, sentinels=sentinels, end_id=end_id)
     objective = _objective(model, tokenizer, lambda b: jax.vmap(row)(row_keys(b), b["ids"]))
     stages, scored = [(config.steps, length)], (lost + count + 1) / length
@@ -64,10 +62,8 @@ def t5(config: ConfigDict, model: Model, tokenizer: Tokenizer) -> Recipe:
 
 @declare("recipe")
 def bart(config: ConfigDict, model: Model, tokenizer: Tokenizer) -> Recipe:
-    model, special = (
-        model.with_heads("lm"),
-        tuple(map(tokenizer.special_id, ("start", "end", "mask"))),
-    )
+    model = model.with_heads("lm")
+    special = tuple(map(tokenizer.special_id, ("start", "end", "mask")))
     row = jax.vmap(functools.partial(denoise, noises=Noises(**config.noise), special=special))
     objective = _objective(
         model, tokenizer, lambda b: row(row_keys(b), b["ids"], b["sentence_start"])

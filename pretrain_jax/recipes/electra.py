@@ -41,10 +41,8 @@ def electra(config: ConfigDict, model: Model, tokenizer: Tokenizer) -> Recipe:
 
     def loss(params: Params, batch: Batch, keys: Array | None) -> Terms:
         losses, logits, is_replaced = detect(model.bind(params), batch, keys)
-        errors, valid = (
-            optax.sigmoid_binary_cross_entropy(logits, is_replaced),
-            batch["document"] > 0,
-        )
+        errors = optax.sigmoid_binary_cross_entropy(logits, is_replaced)
+        valid = batch["document"] > 0
         return mlm_terms(losses, batch) | {
             "detector_loss": Term.of(errors, valid, config.detector_weight),
             "replaced": Term.of(is_replaced, valid, scale=0),

@@ -56,19 +56,12 @@ def evaluate(
         )
     is_paths = all(name.endswith(".file") for name in overrides or {})
     require(is_paths, "--config.FIELD options are for a fine-tuned model's task.")
-    config, backbone = (
-        configs.override(_config(checkpoint, length), overrides or {}),
-        checkpoint.model,
-    )
+    config = configs.override(_config(checkpoint, length), overrides or {})
+    backbone = checkpoint.model
     reads_on = backbone.family.is_decoder and not backbone.config.encoder_layers
     own_task = "perplexity" if backbone.family.is_decoder else "fill-mask"
     require(task in (None, own_task), f"This model is scored by --task {own_task}, not {task}.")
-    mixture, settings = (
-        Mixture(by="" if codes or not checkpoint.record else config.mixture.by),
-        Settings(0.0),
-    )
-    if config.get("masking", {}).get("whole_words"):
-        settings = Settings(0.0, config.corpus.words)
+    mixture = Mixture(by="" if codes or not checkpoint.record else config.mixture.by)
     encoding, field = columns.get("encoding", "utf-8"), columns.get("text", "")
     parts = find_parts(data, encoding, field, mixture) if data else _own_corpora(checkpoint)
     if reads_on and isinstance(source := parts.get(""), Source):
@@ -77,8 +70,14 @@ def evaluate(
             loaded, source.documents(), length=config.length, stride=stride, codes=codes
         )
     require(stride is None and not codes, "--stride and --code are for a decoder that reads text.")
+    return _by_recipe(checkpoint, config, parts, dtype)
 
-    streams = {}
+
+def _by_recipe(
+    checkpoint: Checkpoint, config: ConfigDict, parts: Parts, dtype: str
+) -> dict[str, Any]:
+    has_words = config.get("masking", {}).get("whole_words")
+    settings, streams = Settings(0.0, config.corpus.words if has_words else "jieba"), {}
     for name, corpus in inputs.prepared(parts, checkpoint.tokenizer, settings).items():
         same = corpus.tokenizer.fingerprint == checkpoint.tokenizer.fingerprint
         require(same, f"{corpus.folder} was prepared with another tokenizer.")

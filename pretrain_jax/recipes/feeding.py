@@ -27,10 +27,8 @@ def rows_of(
     """`streams` holds each part's text and its share."""
 
     def make(name: str, lanes: int) -> Rows:
-        stream, sampler = (
-            streams[name][0],
-            recipe.augment(recipe.sampler) if trains else recipe.sampler,
-        )
+        stream = streams[name][0]
+        sampler = recipe.augment(recipe.sampler) if trains else recipe.sampler
         if lanes:
             return Lanes(stream, sampler, length, seed, lanes, recipe.advance, name)
         return Rows(stream, sampler, length, seed, recipe.copies * trains, name)

@@ -50,10 +50,8 @@ def with_head_start(
 ) -> Params:
     """The output bias also starts at the tokens' log frequencies."""
     pairs = count_pairs(texts, config.vocab_size)
-    counted, bias = (
-        (config.init_std or 1) * embeddings(pairs, config.table_width),
-        np.log1p(pairs.sum(1)),
-    )
+    counted = (config.init_std or 1) * embeddings(pairs, config.table_width)
+    bias = np.log1p(pairs.sum(1))
     is_new = np.broadcast_to(pairs.sum(1)[:, None] > 0, counted.shape).copy()
     is_new[:, : 2 * (config.local_init and config.positions == "rotary")] = False
 

@@ -18,11 +18,9 @@ from pretrain_jax.text.tokenizer import Tokenizer
 @declare("recipe")
 def macbert(config: ConfigDict, model: Model, tokenizer: Tokenizer) -> Recipe:
     require(config.masking.whole_words, "MacBERT replaces words, so it needs masking.whole_words.")
-    plain, thesaurus, vectors = (
-        sampler_of(config, model.family, tokenizer),
-        config.thesaurus,
-        config.vectors,
-    )
+    plain = sampler_of(config, model.family, tokenizer)
+    thesaurus = config.thesaurus
+    vectors = config.vectors
 
     @functools.cache
     def similar() -> substitutes.Substitutes:

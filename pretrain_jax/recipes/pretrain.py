@@ -65,10 +65,8 @@ def pretrain(
         given = origin.tokenizer if origin else tokenizer
         if given is None and folder.has_progress():
             given = read_tokenizer(folder.path)
-        tokenizer, settings = (
-            inputs.choose_tokenizer(config, parts, given),
-            Settings(**config.corpus),
-        )
+        tokenizer = inputs.choose_tokenizer(config, parts, given)
+        settings = Settings(**config.corpus)
         model = setup.model_for(config, tokenizer, origin)
         route = model.config.route  # how the run is computed stays out of its record
         model = setup.with_route(model, config.length, config.get("short_length", 2))

@@ -24,10 +24,8 @@ def unilm(config: ConfigDict, model: Model, tokenizer: Tokenizer) -> Recipe:
     kinds = ("bidirectional", "seq2seq", "forward", "backward")
     shares = [config.objectives[kind] for kind in kinds]
     require(min(shares) >= 0 < sum(shares), "config.objectives must be shares, not all 0.")
-    pairs, one = (
-        sampler_of(config, model.family, tokenizer),
-        Template.of(model.family.single, tokenizer),
-    )
+    pairs = sampler_of(config, model.family, tokenizer)
+    one = Template.of(model.family.single, tokenizer)
 
     def sampler(draw: Draw) -> Row:
         (kind,) = draw.rng.choices(kinds, shares)

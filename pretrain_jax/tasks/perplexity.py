@@ -78,11 +78,9 @@ def _by_memory(loaded: Loaded, texts: Iterator[list[int]], length: int) -> Itera
                 if (size := min(length - slot, len(left[row]) - 1)) < 1:
                     break
                 place, text = np.s_[row, slot : slot + size], left[row]
-                ids[place], targets[place], document[place] = (
-                    text[:size],
-                    text[1 : size + 1],
-                    number,
-                )
+                ids[place] = text[:size]
+                targets[place] = text[1 : size + 1]
+                document[place] = number
                 left[row], slot = text[size:], slot + size
         if not document.any():
             return

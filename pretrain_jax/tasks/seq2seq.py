@@ -33,10 +33,8 @@ class Seq2Seq(Job):
 
     def __init__(self, model: Model, tokenizer: Tokenizer, config: ConfigDict) -> None:
         super().__init__(model, tokenizer, config)
-        self.has_encoder, self.is_masked = (
-            bool(model.config.encoder_layers),
-            not model.family.is_decoder,
-        )
+        self.has_encoder = bool(model.config.encoder_layers)
+        self.is_masked = not model.family.is_decoder
         self.prompt = Template.of(model.habits.prompt or model.family.single, tokenizer)
         self.target = Template.of(model.family.target or "A end", tokenizer)
         most = self.length if self.has_encoder else self.length // 2
@@ -132,11 +130,9 @@ class Seq2Seq(Job):
                 if keys is None
                 else jax.vmap(lambda k: jax.random.split(k, rows))(keys).ravel()
             )
-            bound, (ids, tokens), weights = (
-                self.model.bind(params),
-                (flat["ids"], flat["tokens"]),
-                batch["weights"],
-            )
+            bound = self.model.bind(params)
+            (ids, tokens) = (flat["ids"], flat["tokens"])
+            weights = batch["weights"]
             options: dict[str, Any] = {"key": keys}
             if self.has_encoder:
                 options["source"], (ids, tokens) = bound.encode(ids, tokens, keys), flat["decoder"]

@@ -39,10 +39,8 @@ def steer(
             "A label needs a model from `finetune --task classify --config pplm`.",
         )
         names = {name.casefold(): n for n, name in enumerate(model.labels)}
-        goal, settings = (
-            np.int32(choose("label", str(label).casefold(), names)),
-            pplm.FOR_CLASSIFIER | settings,
-        )
+        goal = np.int32(choose("label", str(label).casefold(), names))
+        settings = pplm.FOR_CLASSIFIER | settings
     fields = [field.name for field in dataclasses.fields(pplm.Steering)]
     steering = pplm.Steering(**{name: settings.pop(name) for name in fields if name in settings})
     how = decoding_for(model, settings)

@@ -51,10 +51,8 @@ def train(
 ) -> Params:
     """Runs the stages from wherever the workdir's last checkpoint stands."""
     optimizer = make_optimizer(OptimizerConfig(**config.optimizer), config.steps, shapes, rates)
-    placed, carried = (
-        sharding.place(mesh, shapes),
-        stages[0].objective.first_carried(config.batch_size, mesh),
-    )
+    placed = sharding.place(mesh, shapes)
+    carried = stages[0].objective.first_carried(config.batch_size, mesh)
     layout = State(placed, _layout(optimizer, placed, mesh), carried)
     step = max(workdir.steps(), default=0)
     if step:

@@ -61,10 +61,8 @@ def make_schedule(config: OptimizerConfig, steps: int) -> optax.Schedule:
 
     def rate(update: Array) -> Array:
         xp = np if isinstance(update, int) else jnp  # the log must not queue work on the device
-        progress, warmups = (
-            xp.clip((update - start) / max(steps - start, 1), 0, 1),
-            update / max(warmup, 1),
-        )
+        progress = xp.clip((update - start) / max(steps - start, 1), 0, 1)
+        warmups = update / max(warmup, 1)
         share = _DECAYS[config.decay](progress, warmups, xp)
         share = config.final_rate + (1 - config.final_rate) * share
         early = 1 if config.level_warmup else warmups

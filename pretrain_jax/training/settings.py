@@ -40,11 +40,9 @@ def check_training(config: ConfigDict) -> None:
 
 
 def check_mesh(config: ConfigDict, mesh: Mesh, heads: int) -> None:
-    shards, tensor, parts = (
-        sharding.batch_shards(mesh),
-        mesh.shape["tensor"],
-        config.accumulate or 1,
-    )
+    shards = sharding.batch_shards(mesh)
+    tensor = mesh.shape["tensor"]
+    parts = config.accumulate or 1
     require(
         config.batch_size % (shards * parts) == 0,
         f"batch_size={config.batch_size} cannot be divided among {shards} device(s) of the mesh "

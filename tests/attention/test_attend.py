@@ -104,10 +104,8 @@ def test_cudnn_matches_the_float32_reference(mask):
 
     def run(route, dtype):
         def f(q, k, v, table):
-            bias, qkv = (
-                A.lookup(table, A.relative_distance(4)),
-                [x.astype(dtype) for x in (q, k, v)],
-            )
+            bias = A.lookup(table, A.relative_distance(4))
+            qkv = [x.astype(dtype) for x in (q, k, v)]
             return A.attend(*qkv, tokens, tokens, A.parse_mask(mask), bias, route=route).astype(
                 float
             )

@@ -30,10 +30,8 @@ TREES = [list(heads) for heads in itertools.product(range(6), repeat=5) if is_tr
 @pytest.mark.parametrize("words", [1, 4])
 def test_the_crf_agrees_with_every_path_written_out(words):
     rng = np.random.default_rng(words)
-    transitions, emissions = (
-        np.float32(rng.normal(size=(4, 4))),
-        np.float32(rng.normal(size=(6, 3))),
-    )
+    transitions = np.float32(rng.normal(size=(4, 4)))
+    emissions = np.float32(rng.normal(size=(6, 3)))
     scores = {
         path: emissions[range(words), path].sum() + transitions[(3, *path), (*path, 3)].sum()
         for path in itertools.product(range(3), repeat=words)

@@ -109,10 +109,8 @@ def test_an_xlnet_query_sees_only_what_comes_earlier_in_the_order():
     drawn = permute(jax.random.key(1), IDS[0], np.ones(40, bool), 4, 20)
     tokens = Tokens.plain(1, 40, segment=0, rank=drawn.rank, is_query=0)
     slots = drawn.slots[drawn.is_target]
-    queries, mask = (
-        gather(tokens, slots[None]).with_features(is_query=1),
-        content_stream() | query_stream(),
-    )
+    queries = gather(tokens, slots[None]).with_features(is_query=1)
+    mask = content_stream() | query_stream()
     run = jax.jit(
         lambda ids: model.apply(params, ids[None], tokens, queries=queries, mask=mask).states[
             0, 40:

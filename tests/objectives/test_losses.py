@@ -30,10 +30,8 @@ def test_chunked_losses_and_gradients_equal_optaxs(monkeypatch, limit):
 
 def test_aligning_the_vocabulary_changes_no_probability():
     model, params, _ = small_model("bert")
-    head, table = (
-        LMHead(model.config, True),
-        params["params"]["transformer"]["embeddings"]["tokens"],
-    )
+    head = LMHead(model.config, True)
+    table = params["params"]["transformer"]["embeddings"]["tokens"]
 
     def probabilities(align):
         x, score = head.apply({"params": params["params"]["lm"]}, table[:3], table, align)

@@ -120,10 +120,8 @@ def test_xlnet_with_both_streams_and_a_memory(tmp_path):
         kept = jax.tree.map(lambda x: x[:, :6], (plain, bound(before, plain).layers[:-1]))
         memory = Memory.empty(bound.config, 2, *plain.features).after(*kept)
         tokens = plain.with_features(segment=segment, rank=rank)
-        queries, mask = (
-            gather(tokens, slots).with_features(is_query=1),
-            content_stream() | query_stream(),
-        )
+        queries = gather(tokens, slots).with_features(is_query=1)
+        mask = content_stream() | query_stream()
         return bound.logits(bound(ids, tokens, queries=queries, mask=mask, memory=memory).states)
 
     compare(tmp_path, theirs, their_logits, our_logits)

@@ -25,11 +25,9 @@ def sentences(count, seed):
     """Four fillers, with "cat" or "heron" among them."""
     rng = random.Random(seed)
     for _ in range(count):
-        words, place, animal = (
-            rng.choices(FILLERS, k=4),
-            rng.randrange(5),
-            rng.choice(["cat", "heron"]),
-        )
+        words = rng.choices(FILLERS, k=4)
+        place = rng.randrange(5)
+        animal = rng.choice(["cat", "heron"])
         yield [*words[:place], animal, *words[place:]], place, animal
 
 

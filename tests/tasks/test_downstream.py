@@ -170,10 +170,8 @@ def test_windows_cover_the_passage_and_the_least_sure_one_abstains():
 
 def test_a_pair_can_vote_in_both_orders_and_a_lone_text_is_no_pair():
     task, _ = make("classify", "classifier", both_orders=True, needs="pair")
-    (cat, heron), pieces = (
-        task.tokenizer.ids(["cat", "heron"]),
-        task.encode(Item("", "cat", "heron")).pieces,
-    )
+    (cat, heron) = task.tokenizer.ids(["cat", "heron"])
+    pieces = task.encode(Item("", "cat", "heron")).pieces
     assert [piece.ids for piece in pieces] == [[2, *cat, 3, *heron, 3], [2, *heron, 3, *cat, 3]]
     with pytest.raises(UserError, match="trained on pairs"):
         task.encode(Item("", "cat"))

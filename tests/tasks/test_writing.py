@@ -291,10 +291,8 @@ def test_steering_towards_a_label_of_a_classifier_on_the_frozen_decoder(tmp_path
     data.write_text("text\tlabel\n" + "".join(f"{text}\t{label}\n" for text, label in rows))
     fields = {"optimizer.learning_rate": 1e-2}
     finetune("classify", tmp_path / "base", data, tmp_path / "run", config="pplm", overrides=fields)
-    loaded, how = (
-        load(tmp_path / "run"),
-        {"max_new_tokens": 12, "temperature": 1.0, "step_size": 0.3},
-    )
+    loaded = load(tmp_path / "run")
+    how = {"max_new_tokens": 12, "temperature": 1.0, "step_size": 0.3}
 
     def judged(label):
         texts = list(steer(loaded, ["The"] * 32, label=label, **how))

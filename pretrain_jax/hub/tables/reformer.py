@@ -17,14 +17,10 @@ _ATTENTION, _MLP = "@encoder.layers.{}.attention.", "@encoder.layers.{}.feed_for
 
 def _read(theirs: Mapping[str, Any]) -> dict[str, Any]:
     require(theirs.get("is_decoder"), "Only a Reformer with is_decoder=true is implemented.")
-    kinds, (lines, line) = (
-        [kind == "lsh" for kind in theirs["attn_layers"]],
-        theirs["axial_pos_shape"],
-    )
-    chunk, length = (
-        theirs["lsh_attn_chunk_length"],
-        min(lines * line, theirs["max_position_embeddings"]),
-    )
+    kinds = [kind == "lsh" for kind in theirs["attn_layers"]]
+    (lines, line) = theirs["axial_pos_shape"]
+    chunk = theirs["lsh_attn_chunk_length"]
+    length = min(lines * line, theirs["max_position_embeddings"])
     # transformers settles a missing number on its first input; this is its choice for a full row.
     bits = int(math.log2(max(2, 2 * (length // chunk))))
     is_few = 2**bits <= 2 * max(math.isqrt(length // chunk), chunk)
