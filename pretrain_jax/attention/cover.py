@@ -55,7 +55,8 @@ def cover(mask: Mask, tokens: Tokens, heads: int, size: int) -> Bool[np.ndarray,
 def follows_rows(mask: Mask) -> bool:
     """Whether a document's mask depends on where in a row it lies, or on what else is there."""
     features = dict.fromkeys(["segment", "is_global", "seed", "rank", "is_query"], 0)
-    pair = jax.eval_shape(lambda: pair_up(*[Tokens.plain(1, 1, **features)] * 2, 1))
+    one = jax.eval_shape(lambda: Tokens.plain(1, 1, **features))
+    pair = jax.eval_shape(lambda tokens: pair_up(tokens, tokens, 1), one)
     graph = jax.make_jaxpr(mask.visible)(*pair).jaxpr
     query, key = jax.tree.unflatten(jax.tree.structure(pair), graph.invars)
     slots = {id(query.slot), id(key.slot)}

@@ -1,40 +1,13 @@
-"""One name table per family."""
+"""One name table per family. A new file here joins by being there."""
+
+import importlib
+import pkgutil
 
 from pretrain_jax.hub.table import Table
-from pretrain_jax.hub.tables import (
-    albert,
-    bart,
-    bert,
-    ctrl,
-    distilbert,
-    electra,
-    gpt,
-    modern_bert,
-    reformer,
-    roberta,
-    sparse,
-    t5,
-    xlm,
-    xlnet,
-)
 
-_MODULES = (
-    albert,
-    bart,
-    bert,
-    ctrl,
-    distilbert,
-    electra,
-    gpt,
-    modern_bert,
-    reformer,
-    roberta,
-    sparse,
-    t5,
-    xlm,
-    xlnet,
-)
-_FOUND = [
-    value for module in _MODULES for value in vars(module).values() if isinstance(value, Table)
-]
-TABLES = {table.model_type: table for table in sorted(_FOUND, key=lambda table: table.model_type)}
+TABLES = {
+    value.model_type: value
+    for module in pkgutil.iter_modules(__path__, f"{__name__}.")
+    for value in vars(importlib.import_module(module.name)).values()
+    if isinstance(value, Table)
+}
