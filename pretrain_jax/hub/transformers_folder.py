@@ -54,8 +54,9 @@ def open_folder(folder: Path) -> Checkpoint:
             tensors.pop(usual.name, None)
     wanted = {s.name: table.stored_shape(s, shapes[p].shape, config) for p, s in sources.items()}
     idle = [name.replace("@", table.prefix(has_base)) for name in table.idle(config)]
-    for name in set(tensors) - set(wanted):
-        if name in idle or re.fullmatch(table.ignored, name):
+    used = {source.name for path, source in sources.items() if path.split("/")[0] in declared}
+    for name in set(tensors) - used:
+        if name in idle or (name not in wanted and re.fullmatch(table.ignored, name)):
             del tensors[name]
     if class_name == "Model" or "lm" in declared:
         for name in set(table.optional) - set(tensors):

@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from pretrain_jax import export, load
 from pretrain_jax.errors import UserError
-from pretrain_jax.models import FAMILIES
+from pretrain_jax.hub.tables import TABLES
 from tests.support import assert_trees_close, small_model, spawn
 
 QUERY = "bert.encoder.layer.1.attention.self.query.weight"
@@ -33,10 +33,17 @@ def edit_config(folder, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(("head", "tied"), [("lm", True), ("lm", False), ("classifier", True)])
+EXPORTED = [t.family.name for t in TABLES.values() if t.family.name != "reformer"]
+CASES = [(family, head, True) for family in EXPORTED for head in ("lm", "classifier")]
+CASES += [(family, "lm", False) for family in [*EXPORTED, "reformer"] if family != "bart"]
+# As the import spells them, for a model of two layers.
+SPELT = {"modern_bert": {"rotary_bases": (160_000, 10_000)}, "reformer": {"mlp_chunk": 1024}}
+
+
+@pytest.mark.parametrize(("family", "head", "tied"), CASES)
 def test_an_export_loads_back_unchanged(tmp_path, family, head, tied):
-    model, params, tokenizer = original = small_model(family, head, tie_output=tied, mlp_ratio=4.0)
+    fields = {"tie_output": tied, "mlp_ratio": 4.0} | SPELT.get(family, {})
+    model, params, tokenizer = original = small_model(family, head, **fields)
     assert export(original, tmp_path)["left_out"] == []
     back = load(tmp_path, dtype="auto")
     assert (back.model.config, back.model.labels) == (model.config, model.labels)

@@ -30,12 +30,12 @@ def test_chunked_losses_and_gradients_equal_optaxs(monkeypatch, limit):
 
 def test_aligning_the_vocabulary_changes_no_probability():
     model, params, _ = small_model("bert")
-    head = LMHead(model.config, True)
+    head = LMHead(model.config, True, True)
     table = params["params"]["transformer"]["embeddings"]["tokens"]
 
     def probabilities(align):
-        x, score = head.apply({"params": params["params"]["lm"]}, table[:3], table, align)
-        return jax.nn.softmax(score(x))
+        x, vocabulary = head.apply({"params": params["params"]["lm"]}, table[:3], table)
+        return jax.nn.softmax(vocabulary.logits(x, align))
 
     assert probabilities(128).shape[1] % 128 == 0
     np.testing.assert_allclose(probabilities(128)[:, : len(table)], probabilities(1), atol=1e-6)

@@ -22,6 +22,9 @@ def units(text, tokenizer, level, segment=words.by_jieba):
     return [tokenizer.decode(ids).strip() for ids in np.split(passage.ids, passage.find(level)[1:])]
 
 
+SUBWORDS = [kind for kind in KINDS if kind != "words"]
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_training_repeats_exactly(kind):
     again = train_tokenizer(stories(200), kind, 300)
@@ -30,7 +33,7 @@ def test_training_repeats_exactly(kind):
     assert again.vocab_size <= 300
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", SUBWORDS)
 def test_offsets_and_word_boundaries(kind):
     text = "The heroncat is replaying"
     ids, offsets, word_start = small_tokenizer(kind).encode(text)
@@ -39,7 +42,7 @@ def test_offsets_and_word_boundaries(kind):
     assert [text[span[0, 0] : span[-1, 1]].strip() for span in spans] == text.split()
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", SUBWORDS)
 @pytest.mark.parametrize("lowercase", [False, True])
 def test_casing_and_accents_return_with_a_saved_tokenizer(tmp_path, kind, lowercase):
     tokenizer = small_tokenizer(kind, lowercase)
@@ -111,7 +114,7 @@ def test_added_words_are_whole_but_do_not_split_longer_ones():
     assert new.ids(["herrings"]) == old.ids(["herrings"])
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", SUBWORDS)
 @pytest.mark.parametrize(
     ("text", "segment"),
     [
@@ -133,7 +136,7 @@ def test_sentences():
     assert units(text, small_tokenizer("byte_bpe"), Begins.SENTENCE) == sentences
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", SUBWORDS)
 def test_an_added_word_is_one_token_with_no_stray_space(kind):
     old = small_tokenizer(kind)
     new = old.extended(["herring", "阿司匹林"])
@@ -145,3 +148,8 @@ def test_segmented_text_loses_every_space_beside_chinese():
     assert (
         "".join(words.by_spaces("他 在 2008 年 说 “ New York ” 。")) == "他在2008年说“New York”。"
     )
+
+
+def test_whole_words_are_numbered_by_frequency():
+    tokenizer = train_tokenizer(["b a <unk> a c. a b"], "words", 40)
+    assert tokenizer.ids(["a b c. d <unk>"]) == [[5, 6, 7, 3, 3]]
