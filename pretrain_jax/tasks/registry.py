@@ -7,6 +7,8 @@ from typing import Any
 
 from jax.sharding import Mesh
 
+from ml_collections import ConfigDict
+
 from pretrain_jax import config as configs
 from pretrain_jax.data import catalogue
 from pretrain_jax.data.items import Item, Reading
@@ -64,8 +66,7 @@ def open_task(
         f"{checkpoint.folder} has no head for {name or 'a task'}. Train one with `finetune`.",
     )
     if "task" in checkpoint.record:
-        config = configs.get_config("finetune")
-        config.update(checkpoint.record["config"])
+        config = ConfigDict(configs.get_config("finetune").to_dict() | checkpoint.record["config"])
     else:  # its labels may be LABEL_0 or NEGATIVE, where the data says 0
         has_numbers = any(map(str.isdecimal, checkpoint.model.labels))
         config = configs.get_config("finetune", {"labels_by_number": not has_numbers})

@@ -102,7 +102,7 @@ def test_whole_words_without_word_boundaries_is_an_error(tmp_path, no_training):
 
 def test_a_corpus_that_gives_one_pair_label_is_reported(tmp_path, no_training):
     (tmp_path / "a.txt").write_text("The cat sat. It slept.")
-    with pytest.raises(UserError, match="every next-sentence label would be the same"):
+    with pytest.raises(UserError, match="every pair's label would be the same"):
         pretrain("bert", tmp_path / "run", tmp_path / "a.txt", overrides=SMALL)
 
 
