@@ -74,7 +74,7 @@ def theirs(name, config, compiled):
     config = transformers.AutoConfig.for_model(**config, pad_token_id=1, decoder_start_token_id=0)
     auto = {"t5": "Seq2SeqLM", "bart": "Seq2SeqLM", "xlnet": "CausalLM"}.get(name, "MaskedLM")
     model = getattr(transformers, f"AutoModelFor{auto}").from_config(config).to(device).train()
-    ids = torch.randint(5, VOCAB - 200, (batch, length))
+    ids = torch.randint(5, config.vocab_size - 200, (batch, length))
     inputs = {"input_ids": ids, "labels": torch.where(torch.rand(ids.shape) < 0.15, ids, -100)}
     if name == "longformer":
         inputs["global_attention_mask"] = (torch.arange(length) == 0).long().repeat(batch, 1)

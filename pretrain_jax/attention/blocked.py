@@ -33,7 +33,7 @@ def attend(
     options: Options,
 ) -> Float[Array, "batch q heads size"]:
     (batch, length, heads, _), mask = q.shape, options.mask
-    size, is_self = cover.block_size(mask), query is key
+    size, is_self = cover.block_size(mask, query, heads), query is key
     blocks = np.ones((math.ceil(length / size), math.ceil(k.shape[1] / size)), bool)
     blocks = cover.cover(mask, query, heads, size) if is_self else blocks
     scattered = mask.scattered() if is_self else None
@@ -102,7 +102,7 @@ def replace_rows(
 def _budget() -> int:
     """Scores in one step: what a CPU's cache holds, or enough to fill an accelerator."""
     shards = batch_shards(jax.sharding.get_abstract_mesh())
-    return shards << (19 if jax.default_backend() == "cpu" else 27)
+    return shards << (18 if jax.default_backend() == "cpu" else 27)
 
 
 def _groups(counts: np.ndarray) -> list[np.ndarray]:

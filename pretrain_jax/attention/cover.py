@@ -12,9 +12,13 @@ from pretrain_jax.attention.masks import Mask, Picked
 from pretrain_jax.attention.tokens import Tokens, pair_up
 
 
-def block_size(mask: Mask) -> int:
-    usual = 64 if jax.default_backend() == "cpu" else 128
-    return next((part.size for part in mask.gathered if isinstance(part, Picked)), usual)
+def block_size(mask: Mask, tokens: Tokens, heads: int) -> int:
+    if picked := [part.size for part in mask.gathered if isinstance(part, Picked)]:
+        return picked[0]
+    if jax.default_backend() != "cpu":
+        return 128
+    # Larger blocks compute more hidden pairs, and gather each key less often.
+    return min((64, 128), key=lambda n: cover(mask, tokens, heads, n).sum(1).mean() * (n + 32))
 
 
 def cover(mask: Mask, tokens: Tokens, heads: int, size: int) -> Bool[np.ndarray, "blocks blocks"]:
@@ -70,7 +74,7 @@ def follows_rows(mask: Mask) -> bool:
 
 def share(mask: Mask, tokens: Tokens, heads: int) -> float:
     """The part of all scores that the blocked route would compute."""
-    size, length = block_size(mask), tokens.slot.shape[1]
+    size, length = block_size(mask, tokens, heads), tokens.slot.shape[1]
     keys = cover(mask, tokens, heads, size).sum(1).mean() * size
     for part in mask.gathered:
         if isinstance(part, Picked):

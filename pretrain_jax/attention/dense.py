@@ -11,6 +11,8 @@ from pretrain_jax.attention.masks import Mask
 from pretrain_jax.attention.tokens import Tokens, pair_up
 from pretrain_jax.noise import Noise
 
+HIDDEN = -1e30
+
 
 class Options(NamedTuple):
     """What is static in a call of `attend`."""
@@ -28,18 +30,20 @@ def numbered(tokens: Tokens) -> Tokens:
     return tokens.with_features(place=jnp.arange(tokens.slot.shape[1], dtype=jnp.uint32))
 
 
-def weights(
+def _scores(
     q: Float[Array, "*batch q size"],
     k: Float[Array, "*batch k size"],
     visible: Bool[Array, "*#batch q k"],
     bias: Float[Array, "*#batch q k"] | None,
     scale: float,
 ) -> Float[Array, "*batch q k"]:
-    """The softmax, in float32 whatever the inputs are."""
+    """In float32, whatever the inputs are."""
     scores = jnp.einsum("...qd,...kd->...qk", q, k, preferred_element_type=jnp.float32) * scale
-    if bias is not None:
-        scores += bias
-    return jax.nn.softmax(jnp.where(visible, scores, -1e30))
+    return jnp.where(visible, scores if bias is None else scores + bias, HIDDEN)
+
+
+def weights(q: Array, k: Array, visible: Array, bias: Array | None, scale: float) -> Array:
+    return jax.nn.softmax(_scores(q, k, visible, bias, scale))
 
 
 def core(
@@ -53,10 +57,16 @@ def core(
     options: Options,
 ) -> Float[Array, "*batch q size"]:
     """With heads before tokens, which are numbered and paired up."""
-    visible = options.mask.at(query, key)
-    places = query.head, query.features["place"], key.features["place"]
-    kept = noise.drop(weights(q, k, visible, bias, options.scale), options.dropout, places)
-    return jnp.where(visible.any(-1, keepdims=True), kept.astype(v.dtype) @ v, 0)
+    scores = _scores(q, k, options.mask.at(query, key), bias, options.scale)
+    peak = jax.lax.stop_gradient(scores.max(-1, keepdims=True))
+    # The softmax divides last, where there are fewer numbers to divide.
+    shares, places = (
+        jnp.exp(scores - peak),
+        (query.head, query.features["place"], key.features["place"]),
+    )
+    kept = noise.drop(shares, options.dropout, places).astype(v.dtype)
+    total = jnp.matmul(kept, v, preferred_element_type=jnp.float32)
+    return (total * ((peak > HIDDEN / 2) / shares.sum(-1, keepdims=True))).astype(v.dtype)
 
 
 def attend(

@@ -27,6 +27,11 @@ class Constants(NamedTuple):
 Step = Callable[[Operands, Constants], Array]
 
 
+def _unroll() -> int:
+    """A CPU runs a small product on one thread, so it is given two steps to run side by side."""
+    return 2 if jax.default_backend() == "cpu" else 1
+
+
 def _take(keyed: PyTree, chosen: Int[Array, "batch heads count"]) -> PyTree:
     take = jax.vmap(jax.vmap(lambda blocks, n: blocks.at[n].get(mode="promise_in_bounds")))
     return jax.tree.map(lambda blocks: take(blocks, chosen), keyed)
@@ -34,12 +39,13 @@ def _take(keyed: PyTree, chosen: Int[Array, "batch heads count"]) -> PyTree:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def sweep(step: Step, operands: Operands, constants: Constants) -> Float[Array, "steps ..."]:
-    def forward(inputs: PyTree) -> Array:
+    def forward(_: None, inputs: PyTree) -> tuple[None, Array]:
         own, own_constants, chosen = inputs
         gathered = Operands(own, _take(operands.keyed, chosen), operands.shared)
-        return step(gathered, Constants(own_constants, chosen, constants.shared))
+        return None, step(gathered, Constants(own_constants, chosen, constants.shared))
 
-    return jax.lax.map(forward, (operands.own, constants.own, constants.chosen))
+    inputs = operands.own, constants.own, constants.chosen
+    return jax.lax.scan(forward, None, inputs, unroll=_unroll())[1]
 
 
 def _backward(step: Step, saved: tuple[Operands, Constants], cotangents: Array) -> PyTree:
@@ -57,7 +63,7 @@ def _backward(step: Step, saved: tuple[Operands, Constants], cotangents: Array) 
     summed = operands.keyed, operands.shared
     zeros = jax.tree.map(lambda x: jnp.zeros_like(x, jnp.float32), summed)
     inputs = operands.own, constants.own, constants.chosen, cotangents
-    totals, own = jax.lax.scan(backward, zeros, inputs)
+    totals, own = jax.lax.scan(backward, zeros, inputs, unroll=_unroll())
     return Operands(own, *jax.tree.map(lambda t, x: t.astype(x.dtype), totals, summed)), None
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from jax.sharding import Mesh
-
 from ml_collections import ConfigDict
 
 from pretrain_jax import config as configs

@@ -52,7 +52,9 @@ def random_tokens(seed, length):
 @pytest.fixture
 def small_blocks(monkeypatch):
     usual = cover.block_size
-    monkeypatch.setattr(cover, "block_size", lambda mask: 8 if usual(mask) >= 64 else usual(mask))
+    monkeypatch.setattr(
+        cover, "block_size", lambda *inputs: 8 if usual(*inputs) >= 64 else usual(*inputs)
+    )
 
 
 def both_routes(mask, tokens, dropout=0.0):
