@@ -23,6 +23,7 @@ class ByOffset:
     """
 
     behind: int
+    ahead: int | None = None  # the farthest that any key lies after its query, if that is known
 
     def __call__(self, query: Tokens, key: Tokens) -> Int[Array, "..."]:
         return key.slot - query.slot + self.behind
@@ -31,7 +32,8 @@ class ByOffset:
         """The keys' slots must count up, and under a table per head be the same in every row."""
         keys = key.slot.shape[1]
         starts = key.slot[:, :1] - query.slot + self.behind
-        missing = max(0, self.behind + keys - table.shape[-1])
+        ahead = keys - 1 if self.ahead is None else self.ahead
+        missing = max(0, self.behind + ahead + 1 - table.shape[-1])
         table = jnp.pad(table, [(0, 0)] * (table.ndim - 1) + [(0, missing)])
 
         def cut(rows: Float[Array, "heads buckets"], start: Array) -> Array:

@@ -119,12 +119,14 @@ class RelativeAttention(Attention):
             scaled = shifted(name) * config.head_size**-0.5
             return jnp.einsum("bqhd,khd->bhqk", scaled, vectors, preferred_element_type=jnp.float32)
 
-        ahead = 0 if mask.is_causal else min(keys, q.shape[1]) - 1
+        # A key lies less than a row after its query, unless those are only a few of the row's.
+        row = keys if view.cache or "is_few" in view.queries.features else min(keys, q.shape[1])
+        ahead = 0 if mask.is_causal else row - 1
         limit = config.max_distance or keys
         distances = jnp.clip(jnp.arange(keys - 1, -ahead - 1, -1), -limit, limit)
         waves = positions.sinusoids(distances, config.width).astype(q.dtype)
         table = scores("position_bias", self.project("position", waves[None])[0])
-        bias = (view.bias or Bias()) + lookup(table, ByOffset(keys - 1))
+        bias = (view.bias or Bias()) + lookup(table, ByOffset(keys - 1, row - 1))
         if config.segments:
             vectors = parameter(self, "segments", init, {"rows": 2, **shape}).astype(q.dtype)
             bias += lookup(scores("segment_bias", vectors), other_segment)

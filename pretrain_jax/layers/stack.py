@@ -58,7 +58,8 @@ class Stack(nn.Module):
     ) -> Output:
         """The last `keyless` tokens are only queries. `mask` replaces the config's masks.
 
-        Reversible layers give only their first and last states, unless asked to `keep_layers`.
+        Unless asked to `keep_layers`, reversible layers give only their first and last states, and
+        with keyless tokens the last states are theirs alone.
         """
         config, shown = self.config, jnp.s_[:, : x.shape[1] - keyless]
         masks = [mask & same_document() if mask else config.mask(n) for n in range(config.layers)]
@@ -84,16 +85,19 @@ class Stack(nn.Module):
             results = _two_streams(x, blocks, masks, views, is_plain, keep_attention)
             states += [result.states for result in results]
         for n, block in enumerate([] if config.reversible else blocks):
-            view, own = inputs(n)
+            (view, own), x = inputs(n), states[-1]
             if keyless or memory:
-                seen = states[-1][shown]
+                seen = x[shown]
                 view = view._replace(
                     source=join(memory.layers[n].astype(x.dtype), seen) if memory else seen
                 )
+            if keyless and n == config.layers - 1 and not keep_layers:  # nothing reads the tokens'
+                x, queries = jax.tree.map(lambda rows: rows[:, -keyless:], (x, view.queries))
+                view = view._replace(queries=queries.with_features(is_few=True))
             cross = View(tokens, source.tokens, source.states) if source else None
             if source and cross and source.layers:
                 cross = cross._replace(projected=source.layers[n])
-            result, made = block(states[-1], view, own, masks[n], keep_attention, cross)
+            result, made = block(x, view, own, masks[n], keep_attention, cross)
             results, projected = [*results, result], [*projected, made]
             states.append(result.states)
         if config.norm_place == "pre":

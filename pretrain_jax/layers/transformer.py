@@ -40,8 +40,8 @@ class Transformer(Stack):
     ) -> Output:
         """`key` turns dropout on, and the other options are those of `Stack.run`.
 
-        `queries` are XLNet's second stream: places that see tokens but hold none. Their states
-        follow the tokens'.
+        `queries` are XLNet's second stream: places that see tokens but hold none. The last
+        states are then theirs.
         """
         config, (batch, length) = self.config, ids.shape[:2]
         if tokens is None:

@@ -39,7 +39,7 @@ def xlnet(config: ConfigDict, model: Model, tokenizer: Tokenizer) -> Recipe:
         queries = gather(tokens, batch["slots"]).with_features(is_query=1)
         mask = content_stream() | query_stream()
         output = bound(batch["ids"], tokens, key=keys, queries=queries, mask=mask, memory=memory)
-        losses = bound.token_losses(output.states[:, length:], batch["targets"])
+        losses = bound.token_losses(output.states, batch["targets"])
         kept = jax.tree.map(lambda x: jnp.asarray(x)[:, :reused], (tokens, output.layers[:-1]))
         return {"lm_loss": Term.of(losses, batch["is_target"])}, memory.after(*kept)
 

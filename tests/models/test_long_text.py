@@ -112,9 +112,7 @@ def test_an_xlnet_query_sees_only_what_comes_earlier_in_the_order():
     queries = gather(tokens, slots[None]).with_features(is_query=1)
     mask = content_stream() | query_stream()
     run = jax.jit(
-        lambda ids: model.apply(params, ids[None], tokens, queries=queries, mask=mask).states[
-            0, 40:
-        ]
+        lambda ids: model.apply(params, ids[None], tokens, queries=queries, mask=mask).states[0]
     )
     for slot in range(40):
         moved = (run(jnp.array(IDS[0]).at[slot].set(4)) != run(IDS[0])).any(-1)

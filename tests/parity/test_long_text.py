@@ -1,5 +1,7 @@
 """The long-text models' own mechanisms against transformers, with the random draws held equal."""
 
+import functools
+
 import jax
 import numpy as np
 import torch
@@ -122,6 +124,7 @@ def test_xlnet_with_both_streams_and_a_memory(tmp_path):
         tokens = plain.with_features(segment=segment, rank=rank)
         queries = gather(tokens, slots).with_features(is_query=1)
         mask = content_stream() | query_stream()
-        return bound.logits(bound(ids, tokens, queries=queries, mask=mask, memory=memory).states)
+        run = functools.partial(bound, ids, tokens, queries=queries, mask=mask, memory=memory)
+        return bound.logits(jax.numpy.hstack([run(keep_layers=True).states[:, :12], run().states]))
 
     compare(tmp_path, theirs, their_logits, our_logits)
