@@ -25,6 +25,7 @@ SHAPED = {
     "log_every": 1,
     "checkpoint_every": 4,
     "eval_examples": 10,
+    "head_start": False,  # so that ten steps have something to learn
     "model.layers": 1,
     "model.width": 16,
     "model.heads": 2,
@@ -98,6 +99,7 @@ def small_run(name, corpus_file):
         "longformer": {"model.masks": (longformer.pattern(4),), "model.route": "blocked"},
         "bigbird": {"model.masks": (bigbird.itc(4, 1),), "model.route": "blocked"},
         "reformer": {"model.layers": 2, "model.axial": (8, 6), "model.hash_chunk": 8},
+        "gpt3": {"head_start": True, "optimizer.learning_rate": 1e-2},
         "t5": one_of_each,
         "bart": one_of_each,
     }
