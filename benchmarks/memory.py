@@ -28,7 +28,7 @@ if __name__ == "__main__":
     checkpoint = open_checkpoint(sys.argv[1])
     length, longest = checkpoint.record["config"]["length"], checkpoint.model.config.max_length
     documents = (text[:3000] for text in Source.find(sys.argv[2]).documents() if len(text) >= 3000)
-    texts = list(itertools.islice(documents, 64))
+    texts = list(documents)[:64]
     measure("no memory", 0, texts, length=length, stride=length)
     for memory in (length, longest - length):
         measure(f"memory of {memory}", memory, texts, length=length)
