@@ -159,5 +159,7 @@ if __name__ == "__main__":
                     name, length, *cost(name, length)
                 )
             )
-        for layers in (4, 12) if options.what == "depths" else ():
-            say(f"{name} of {layers} layers: {cost(name, 8192, layers, runs=0)[1]:.1f} kB a token")
+        for layers in (8, 16) if options.what == "depths" else ():
+            # What a longer row adds, which leaves out the weights' own copies.
+            short, long = (cost(name, n, layers, runs=0)[1] * n for n in (4096, 8192))
+            say(f"{name} of {layers} layers: {(long - short) / 4096:.1f} kB a further token")

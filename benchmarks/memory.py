@@ -5,7 +5,6 @@
 The window is as long as a segment and the memory together, and moves by one token.
 """
 
-import itertools
 import sys
 import time
 

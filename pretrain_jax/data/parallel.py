@@ -41,20 +41,21 @@ def read_pairs(paths: Sequence[Path], encoding: str) -> Iterator[tuple[str, str]
     columns = [
         n
         for n, cells in enumerate(zip(*sample, strict=False))
-        if 2 * sum(cell.strip().isdecimal() for cell in cells) < len(cells)
+        if 2 * sum(cell.strip(' "').isdecimal() for cell in cells) < len(cells)
     ][:2]
     require(len(columns) == 2, f"{path} has no line of two texts with a tab between them.")
+    quotes_all = all(cell.startswith('"') for row in sample for cell in row if cell)
     start = head.index(sample[0])  # above it is a title
-    start += all(_HEADER.fullmatch(sample[0][n].strip()) for n in columns)
+    start += all(_HEADER.fullmatch(sample[0][n].strip(' "')) for n in columns)
     for number, row in enumerate(itertools.chain(head[start:], rows), start + 1):
         if len(row) <= columns[1] and any(map(str.strip, row)):
             raise UserError(f"{path}, line {number} has no tab between its two languages.")
-        first, second = (_unquoted(row[n]) if n < len(row) else "" for n in columns)
+        first, second = (_unquoted(row[n], quotes_all) if n < len(row) else "" for n in columns)
         if first and second:
             yield first, second
 
 
-def _unquoted(cell: str) -> str:
-    """A spreadsheet quotes a cell that holds quote marks, and doubles those."""
-    is_quoted = re.fullmatch(r'"(?:[^"]|"")*"', cell) and '""' in cell
+def _unquoted(cell: str, quotes_all: bool) -> str:
+    """A spreadsheet quotes all cells or those that hold quote marks, which it doubles."""
+    is_quoted = re.fullmatch(r'"(?:[^"]|"")*"', cell) and (quotes_all or '""' in cell)
     return (cell[1:-1].replace('""', '"') if is_quoted else cell).strip()

@@ -25,6 +25,7 @@ _CILIN = re.compile(r"[A-Z][a-z]\d\d[A-Z]\d\d([=#@])", re.IGNORECASE)
 def _entries(path: Path, encoding: str) -> Iterator[list[str]]:
     """The words of each line. Where it has tabs, commas or semicolons, a word may hold spaces."""
     for line in read_lines(path, encoding):
+        line = "" if line.startswith("# ") else line
         gaps = (
             r"[\t,;，；、]"
             if re.search(r"[\t,;，；、]", line) and not _CILIN.match(line)

@@ -5,6 +5,7 @@ b' = b + feed(a')         a = a' - attend(b)
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -35,40 +36,58 @@ class Layer(NamedTuple):
 
 
 def _forward(
-    layers: Sequence[Layer], weights: PyTree, streams: Streams, inputs: list[tuple[View, Noise]]
+    layers: Sequence[Layer], weights: PyTree, streams: Streams, inputs: PyTree
 ) -> tuple[Streams, PyTree]:
-    (a, b), kept = streams, []
-    for layer, own, (view, noise) in zip(layers, weights, inputs, strict=True):
-        y, buckets = layer.attend(own, b, view, noise)
-        a += y
-        b += layer.feed(own, a, noise)
-        # An input that is worked out again is rounded otherwise, and could hash otherwise.
-        kept.append((view._replace(buckets=buckets), noise))
-    return (a, b), (weights, (a, b), kept)
+    def period(streams: Streams, own: PyTree) -> tuple[Streams, PyTree]:
+        (a, b), kept = streams, []
+        for layer, weights, (view, noise) in zip(layers, *own, strict=True):
+            y, buckets = layer.attend(weights, b, view, noise)
+            a += y
+            b += layer.feed(weights, a, noise)
+            # An input that is worked out again is rounded otherwise, and could hash otherwise.
+            kept.append((view._replace(buckets=buckets), noise))
+        return (a, b), kept
+
+    streams, inputs = jax.lax.scan(period, streams, (weights, inputs))
+    return streams, (weights, streams, inputs)
 
 
 def _backward(layers: Sequence[Layer], saved: PyTree, cotangents: Streams) -> PyTree:
-    (weights, (a, b), inputs), (da, db), gradients = saved, cotangents, []
-    for layer, own, (view, noise) in zip(layers[::-1], weights[::-1], inputs[::-1], strict=True):
-        y, pull = jax.vjp(functools.partial(layer.feed, noise=noise), own, a)
-        of_feed, more = pull(db)
-        b, da = b - y, da + more
-        attend = functools.partial(layer.attend, view=view, noise=noise)
-        y, pull, _ = jax.vjp(attend, own, b, has_aux=True)
-        of_attend, more = pull(da)
-        a, db, gradient = a - y, db + more, jax.tree.map(jnp.add, of_feed, of_attend)
-        # The next layer waits for this one's gradients, or a compiler may hold many at once.
-        done = sum(jnp.isnan(x).any() for x in jax.tree.leaves((gradient, da, db)))
-        a, b = (jnp.where(done > 0, jnp.nan, x) for x in (a, b))
-        gradients.append(gradient)
-    return gradients[::-1], (da, db), None
+    def period(state: tuple[Streams, Streams], own: PyTree) -> PyTree:
+        ((a, b), (da, db)), gradients = state, []
+        for layer, weights, (view, noise) in reversed(list(zip(layers, *own, strict=True))):
+            y, pull = jax.vjp(functools.partial(layer.feed, noise=noise), weights, a)
+            of_feed, more = pull(db)
+            b, da = b - y, da + more
+            attend = functools.partial(layer.attend, view=view, noise=noise)
+            y, pull, _ = jax.vjp(attend, weights, b, has_aux=True)
+            of_attend, more = pull(da)
+            a, db = a - y, db + more
+            gradients.append(jax.tree.map(jnp.add, of_feed, of_attend))
+        return ((a, b), (da, db)), gradients[::-1]
+
+    weights, streams, inputs = saved
+    state, gradients = jax.lax.scan(period, (streams, cotangents), (weights, inputs), reverse=True)
+    return gradients, state[1], None
+
+
+def run(
+    layers: Sequence[Layer], weights: list[PyTree], x: States, inputs: list[tuple[View, Noise]]
+) -> Streams:
+    """Loops over the layers' repeating pattern. Unrolled, a compiler gives each its own buffers."""
+    config, count = layers[0].block.config, len(layers)
+    size = math.lcm(len(config.masks), len(config.hash_rounds), len(config.rotary_bases))
+    size = count if count % size or config.embed_norm else size
+
+    def stacked(trees: list[PyTree]) -> list[PyTree]:
+        return [jax.tree.map(lambda *xs: jnp.stack(xs), *trees[n::size]) for n in range(size)]
+
+    return _run(tuple(layers[:size]), stacked(weights), (x, x), stacked(inputs))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def run(
-    layers: Sequence[Layer], weights: PyTree, streams: Streams, inputs: list[tuple[View, Noise]]
-) -> Streams:
+def _run(layers: Sequence[Layer], weights: PyTree, streams: Streams, inputs: PyTree) -> Streams:
     return _forward(layers, weights, streams, inputs)[0]
 
 
-run.defvjp(_forward, _backward)
+_run.defvjp(_forward, _backward)

@@ -125,7 +125,7 @@ def _two_streams(
         unbound = [Block(block.config, block.depth, parent=None) for block in blocks]
         layers = tuple(map(reversible.Layer, unbound, masks))
         weights = [b.variables for b in blocks]
-        streams = reversible.run(layers, jax.tree.map(jnp.asarray, weights), (a, b), inputs)
+        streams = reversible.run(layers, weights, a, inputs)
         return [Attended(jnp.concatenate(streams, -1).astype(x.dtype))]
     results = []
     for block, mask, (view, noise) in zip(blocks, masks, inputs, strict=True):

@@ -137,7 +137,11 @@ def test_reversible_layers_keep_no_activations():
         fields = reformer.layers([False], 4, 0)
         model, params, _ = small_model("reformer", layers=layers, **fields)
         pull = jax.eval_shape(lambda p: jax.vjp(lambda p: model.apply(p, IDS).states, p)[1], params)
-        return sum(x.size for x in jax.tree.leaves(pull) if x.shape[:2] == IDS.shape and x.ndim > 2)
+        return sum(
+            x.size
+            for x in jax.tree.leaves(pull)
+            if x.shape[-3:-1] == IDS.shape and x.dtype == "float32"
+        )
 
     assert kept(1) == kept(4) > 0
 
