@@ -92,7 +92,7 @@ def small_run(name, corpus_file):
     narrow = {"model.embed_width": 8, "model.heads": 4}
     one_of_each = {"model.encoder_layers": 1}
     own = {
-        "albert": narrow,
+        "albert": narrow | {"optimizer.learning_rate": 3e-2},
         "electra": narrow,
         "macbert": {"thesaurus.file": corpus_file.with_name("thesaurus.txt").as_posix()},
         "transformer_xl": {"model.cutoffs": (100, 200)},
