@@ -48,7 +48,10 @@ class Tokens(struct.PyTreeNode):
         return cls.of(jnp.ones((batch, length), jnp.int32), **features)
 
     def with_features(self, **features: ArrayLike) -> "Tokens":
-        whole = {name: jnp.broadcast_to(value, self.slot.shape) for name, value in features.items()}
+        whole = {
+            name: jnp.broadcast_to(jnp.asarray(value), self.slot.shape)
+            for name, value in features.items()
+        }
         return self.replace(features=self.features | whole)
 
     def feature(self, name: str) -> Array:

@@ -49,6 +49,8 @@ class Transformer(Stack):
             tokens = Tokens.plain(batch, length)
         if config.positions == "relative" and config.segments and "segment" not in tokens.features:
             tokens = tokens.with_features(segment=0)
+        if self.is_initializing():  # a config's masks may ask for these
+            tokens = tokens.with_features(segment=0, rank=0, is_query=0)
         noise = Noise.of(key, batch)
         x = self.embeddings(ids, tokens, noise.at(0))
         if queries is not None:
