@@ -124,7 +124,8 @@ def test_no_array_has_the_length_squared(text):
         inputs = jnp.zeros((1, length, 1, 8)), jnp.zeros((1, length), int)
         return jax.jit(jax.grad(loss)).lower(*inputs).compile().memory_analysis().temp_size_in_bytes
 
-    assert temporary_bytes(16_384) < 16_384**2 / 4  # a fourth of one Boolean mask
+    short, long = temporary_bytes(8192), temporary_bytes(16_384)
+    assert long < 2.2 * short and long < 16_384**2  # less than one Boolean mask
 
 
 def test_too_many_global_tokens_is_an_error_or_under_jit_not_a_number():
