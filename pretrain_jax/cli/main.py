@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from pretrain_jax.cli import corpus, look, train, use, write
+from pretrain_jax.cli import configs, corpus, inspect, train, use, write
 from pretrain_jax.cli.arguments import Parser, split_overrides
 from pretrain_jax.errors import RunError, UserError, require
 
@@ -14,7 +14,7 @@ from pretrain_jax.errors import RunError, UserError, require
 def make_parser() -> Parser:
     parser = Parser(prog="pretrain-jax", description="Pre-trained language models in JAX.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (train, use, write, corpus, look):
+    for module in (train, use, write, corpus, inspect, configs):
         module.add_commands(commands)
     return parser
 
