@@ -1,6 +1,6 @@
 """One attention function. Masks and biases are values that compose."""
 
-from pretrain_jax.attention.attend import attend, attention_weights
+from pretrain_jax.attention.attend import attend, attention_maps
 from pretrain_jax.attention.biases import Bias, lookup, relative_distance
 from pretrain_jax.attention.expression import parse_mask
 from pretrain_jax.attention.masks import Mask
@@ -27,7 +27,7 @@ __all__ = [
     "Mask",
     "Tokens",
     "attend",
-    "attention_weights",
+    "attention_maps",
     "block_window",
     "causal",
     "chunks",

@@ -60,7 +60,7 @@ def attend(
     return run(q, k, v, query_tokens, key_tokens, bias, noise, options)
 
 
-def attention_weights(
+def attention_maps(
     q: Float[Array, "batch q heads size"],
     k: Float[Array, "batch k heads size"],
     query_tokens: Tokens,
@@ -69,10 +69,10 @@ def attention_weights(
     bias: Bias | None = None,
     *,
     scale: float | None = None,
-) -> Float[Array, "batch heads q k"]:
-    """The weights that `attend` gives each key, for those who want to look at them."""
+) -> dense.Maps:
+    """The weights and scores that `attend` gives each key, for those who want to look at them."""
     heads, size = q.shape[2:]
     visible = (mask or full()).grid(query_tokens, key_tokens, heads)
     scores = (bias or Bias()).grid(query_tokens, key_tokens, heads)
     q, k = jnp.swapaxes(q, 1, 2), jnp.swapaxes(k, 1, 2)
-    return visible * dense.weights(q, k, visible, scores, size**-0.5 if scale is None else scale)
+    return dense.maps(q, k, visible, scores, size**-0.5 if scale is None else scale)

@@ -23,6 +23,13 @@ class Options(NamedTuple):
     use_cudnn: bool = False
 
 
+class Maps(NamedTuple):
+    """Both are 0 where the mask hides a key."""
+
+    weights: Float[Array, "batch heads q k"]
+    scores: Float[Array, "batch heads q k"]  # before the softmax
+
+
 def numbered(tokens: Tokens) -> Tokens:
     """Dropout follows each pair's places, so that it is the same however a route cuts the rows."""
     if "place" in tokens.features:
@@ -42,8 +49,9 @@ def _scores(
     return jnp.where(visible, scores if bias is None else scores + bias, HIDDEN)
 
 
-def weights(q: Array, k: Array, visible: Array, bias: Array | None, scale: float) -> Array:
-    return jax.nn.softmax(_scores(q, k, visible, bias, scale))
+def maps(q: Array, k: Array, visible: Array, bias: Array | None, scale: float) -> Maps:
+    scores = _scores(q, k, visible, bias, scale)
+    return Maps(visible * jax.nn.softmax(scores), jnp.where(visible, scores, 0))
 
 
 def core(

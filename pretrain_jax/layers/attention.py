@@ -3,6 +3,7 @@
 from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
@@ -11,13 +12,13 @@ from pretrain_jax.attention import (
     Mask,
     Tokens,
     attend,
-    attention_weights,
+    attention_maps,
     blocked,
     lookup,
     lsh,
 )
 from pretrain_jax.attention.biases import ByOffset, other_segment
-from pretrain_jax.attention.dense import Options
+from pretrain_jax.attention.dense import Maps, Options
 from pretrain_jax.attention.tokens import gather
 from pretrain_jax.layers import local_init, positions
 from pretrain_jax.layers.basic import Dense, normal, parameter
@@ -36,6 +37,7 @@ class View(NamedTuple):
     queries: Tokens
     keys: Tokens | None = None
     source: Float[Array, "batch k width"] | None = None  # the keys' states, if not the input's
+    values: Float[Array, "batch k width"] | None = None  # the values' states, if not the keys'
     bias: Bias | None = None
     cache: LayerCache | None = None  # which the new keys are written to
     projected: LayerCache | None = None  # all keys and values, in place of a source
@@ -45,7 +47,7 @@ class View(NamedTuple):
 class Attended(NamedTuple):
     states: States
     cache: LayerCache | None = None
-    weights: Float[Array, "batch heads n k"] | None = None
+    maps: Maps | None = None
     buckets: Int[Array, "batch heads rounds n"] | None = None
 
 
@@ -56,13 +58,14 @@ class Attention(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: States, view: View, noise: Noise, mask: Mask, keep_weights: bool = False
+        self, x: States, view: View, noise: Noise, mask: Mask, keep_maps: bool = False
     ) -> Attended:
         config, stored = self.config, view.projected
         q = self.project(self.query_name, x)
         source = x if view.source is None else view.source
         if stored is None:
-            k, v = self.make_keys(q, source), self.project("value", source)
+            k = self.make_keys(q, source)
+            v = self.project("value", source if view.values is None else view.values)
             if config.positions == "rotary":
                 base = config.rotary_bases[self.depth % len(config.rotary_bases)]
                 q = positions.rotate(q, view.queries.index, base)
@@ -72,7 +75,7 @@ class Attention(nn.Module):
                 stored = view.cache.write(view.queries.slot[0, 0], k, v)
         k, v = stored.keys.swapaxes(1, 2), stored.values.swapaxes(1, 2)
         view = view._replace(keys=view.keys or view.queries, source=source)
-        attended = self.mix(q, k, v, view, noise, mask, keep_weights)
+        attended = self.mix(q, k, v, view, noise, mask, keep_maps)
         has_bias = config.biases == "all"
         out = Dense(config.width, config.residual_std, ("heads", "width"), has_bias, name="out")
         return attended._replace(
@@ -100,7 +103,7 @@ class Attention(nn.Module):
         pattern = view.queries, view.keys or view.queries, mask, view.bias
         dropout, route = config.attention_dropout, config.route
         y = attend(q, k, v, *pattern, scale=scale, dropout=dropout, noise=noise, route=route)
-        return Attended(y, weights=attention_weights(q, k, *pattern, scale=scale) if keep else None)
+        return Attended(y, maps=attention_maps(q, k, *pattern, scale=scale) if keep else None)
 
 
 class RelativeAttention(Attention):
@@ -151,10 +154,12 @@ class GlobalAttention(Attention):
         found = super().mix(q, k, v, few, noise.at(0), mask, keep)
         where = places, is_used, scattered.overflows(view.queries)
         y = blocked.replace_rows(local.states, found.states, *where)
-        if local.weights is None or found.weights is None:
-            return Attended(y)
-        by_query = local.weights.swapaxes(1, 2), found.weights.swapaxes(1, 2)
-        return Attended(y, weights=blocked.replace_rows(*by_query, *where).swapaxes(1, 2))
+
+        def merged(local: Array, found: Array) -> Array:
+            by_query = local.swapaxes(1, 2), found.swapaxes(1, 2)
+            return blocked.replace_rows(*by_query, *where).swapaxes(1, 2)
+
+        return Attended(y, maps=jax.tree.map(merged, local.maps, found.maps))
 
 
 class HashedAttention(Attention):

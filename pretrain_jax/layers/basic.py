@@ -67,7 +67,10 @@ class Dense(nn.Module):
 
 
 class Norm(nn.Module):
-    """Computed in float32. An "unbiased" norm adds no bias, and "rms" also keeps the mean."""
+    """Computed in float32. An "unbiased" norm adds no bias, and "rms" also keeps the mean.
+
+    An "affine" one only scales and shifts (MobileBERT's NoNorm).
+    """
 
     epsilon: float
     kind: str = "layer"
@@ -76,7 +79,10 @@ class Norm(nn.Module):
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
         shape = {"features": x.shape[-1]}
         scale = parameter(self, "scale", initializers.ones, shape)
-        bias = parameter(self, "bias", initializers.zeros, shape) if self.kind == "layer" else None
+        has_bias = self.kind in ("layer", "affine")
+        bias = parameter(self, "bias", initializers.zeros, shape) if has_bias else None
+        if self.kind == "affine" and bias is not None:
+            return (x * scale + bias).astype(x.dtype)
 
         @jax.checkpoint  # cheaper to redo than to keep its float32 copies for the backward pass
         def normalise(x: Array, scale: Array, bias: Array | None) -> Array:

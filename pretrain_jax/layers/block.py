@@ -54,7 +54,7 @@ class Block(nn.Module):
         view: View,
         noise: Noise,
         mask: Mask,
-        keep_weights: bool = False,
+        keep_maps: bool = False,
         cross: View | None = None,
     ) -> tuple[Attended, LayerCache | None]:
         """Also returns the keys and values that it made of `cross`, the encoder's states."""
@@ -63,7 +63,7 @@ class Block(nn.Module):
             x = constrain(x + y, "batch")
             return norm(x) if self.config.norm_place == "post" else x
 
-        attended, projected = self.attend(x, view, noise, mask, keep_weights), None
+        attended, projected = self.attend(x, view, noise, mask, keep_maps), None
         x = add(x, attended.states, self.attention_norm)
         if cross is not None:
             y, projected = self.consult(x, cross, noise)
@@ -72,14 +72,14 @@ class Block(nn.Module):
         return attended._replace(states=x), projected
 
     def attend(
-        self, x: States, view: View, noise: Noise, mask: Mask, keep_weights: bool = False
+        self, x: States, view: View, noise: Noise, mask: Mask, keep_maps: bool = False
     ) -> Attended:
         config = self.config
         is_normalised = self.depth == 0 and config.embed_norm and not config.share_layers
         if config.norm_place == "pre" and not is_normalised:
             x, source = jax.tree.map(self.attention_norm, (x, view.source))
             view = view._replace(source=source)
-        attended = self.attention(x, view, noise.at(2), mask, keep_weights)
+        attended = self.attention(x, view, noise.at(2), mask, keep_maps)
         return attended._replace(states=noise.at(0).drop(attended.states, config.dropout))
 
     def consult(self, x: States, cross: View, noise: Noise) -> tuple[States, LayerCache | None]:

@@ -11,7 +11,7 @@ _CHOICES = {
     "activation": tuple(ACTIVATIONS),
     "biases": ("all", "mlp", "none"),
     "positions": ("learned", "sinusoidal", "axial", "rotary", "bucketed", "relative"),
-    "norm": ("layer", "unbiased", "rms"),
+    "norm": ("layer", "unbiased", "rms", "affine"),
     "norm_place": ("pre", "post"),
     "dtype": ("auto", "float32", "bfloat16", "float16"),
     "route": ROUTES,
@@ -27,7 +27,7 @@ def check(config: Any) -> None:
         ]
         require(min(numbers, default=0) >= 0, f"model.{name} cannot be negative.")
     needed = "vocab_size max_length layers width heads mlp_ratio masks rotary_bases hash_rounds"
-    for name in (*needed.split(), "hash_buckets", "hash_chunk"):
+    for name in (*needed.split(), "hash_buckets", "hash_chunk", "mlps"):
         require(getattr(config, name), f"model.{name} must be positive, and not empty.")
     for name in ("dropout", "attention_dropout"):
         require(getattr(config, name) < 1, f"model.{name} must be at least 0 and below 1.")
@@ -43,6 +43,23 @@ def _rules(config: Any) -> list[tuple[object, str]]:
         (
             config.head_width or config.width % config.heads == 0,
             f"model.width ({config.width}) must be a multiple of model.heads ({config.heads}).",
+        ),
+        (
+            config.bottleneck % config.heads == 0 or config.head_width,
+            f"model.bottleneck must be a multiple of model.heads ({config.heads}).",
+        ),
+        (
+            config.bottleneck or not (config.narrow_queries or config.mlps > 1),
+            "model.narrow_queries and model.mlps need a model.bottleneck.",
+        ),
+        (
+            not (config.bottleneck or config.trigrams)
+            or (
+                (kind, config.norm_place, config.masks) == ("learned", "post", ("full()",))
+                and not (config.encoder_layers or config.local_init or any(config.hash_rounds))
+            ),
+            "Bottlenecks and trigrams are for BERT's kind of layers: learned positions, post-norm "
+            "and the full() mask, with no encoder, LSH or local_init.",
         ),
         (
             not config.local_init

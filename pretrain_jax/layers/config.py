@@ -49,6 +49,7 @@ class TransformerConfig:
     generator_ratio: float = 0.0  # the width of ELECTRA's generator, as a share
 
     embed_width: int = 0  # if set, embeddings have this width and are projected to `width`
+    trigrams: bool = False  # a token is projected with its two neighbours, before all else
     embed_norm: bool = True
     embed_scale: bool = False  # tokens times sqrt(width)
     segments: int = 2
@@ -71,6 +72,10 @@ class TransformerConfig:
     hash_rounds: tuple[int, ...] = (0,)  # of LSH attention; 0 is the usual kind
     hash_buckets: tuple[int, ...] = (32,)  # factors of their number
     hash_chunk: int = 64
+
+    bottleneck: int = 0  # if set, layers work at this width inside (MobileBERT)
+    narrow_queries: bool = False  # queries and keys then read a bottleneck of their own
+    mlps: int = 1  # and this many MLPs follow each other
 
     activation: str = "gelu_tanh"
     gated: bool = False
@@ -119,15 +124,20 @@ class TransformerConfig:
 
     @property
     def head_size(self) -> int:
-        return self.head_width or self.width // self.heads
+        return self.head_width or (self.bottleneck or self.width) // self.heads
 
     @property
     def mlp_width(self) -> int:
-        return round(self.width * self.mlp_ratio)
+        return round((self.bottleneck or self.width) * self.mlp_ratio)
 
     @property
     def table_width(self) -> int:
         return self.embed_width or self.width
+
+    @property
+    def sum_width(self) -> int:
+        """Where tokens and positions are added up, and where the LM head scores."""
+        return self.width if self.trigrams else self.table_width
 
     @property
     def residual_std(self) -> float:

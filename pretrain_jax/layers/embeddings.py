@@ -31,6 +31,14 @@ def projection(config: TransformerConfig) -> Dense:
     return Dense(config.width, config.init_std, ("inputs", "width"), True, init)
 
 
+def _with_neighbours(x: Float[Array, "batch n width"], tokens: Tokens) -> Array:
+    """The next token, the token and the one before, side by side. Past a text's end are zeros."""
+    is_joined = (tokens.document[:, 1:] == tokens.document[:, :-1])[..., None]
+    after = jnp.pad(x[:, 1:] * is_joined, [(0, 0), (0, 1), (0, 0)])
+    before = jnp.pad(x[:, :-1] * is_joined, [(0, 0), (1, 0), (0, 0)])
+    return jnp.concatenate([after, x, before], -1)
+
+
 class Embeddings(nn.Module):
     config: TransformerConfig
     has_table: bool = True
@@ -39,7 +47,9 @@ class Embeddings(nn.Module):
         config, width = self.config, self.config.table_width
         init, places = normal(config.init_std or 1.0), normal(config.position_std)
 
-        def table(name: str, rows: int, init: object = init, width: int = width) -> Array:
+        def table(
+            name: str, rows: int, init: object = init, width: int = config.sum_width
+        ) -> Array:
             return parameter(self, name, init, {"rows": rows, "width": width})  # type: ignore[arg-type]
 
         if self.has_table:
@@ -71,7 +81,7 @@ class Embeddings(nn.Module):
         self, ids: Int[Array, "batch n"], tokens: Tokens, noise: Noise
     ) -> Float[Array, "batch n width"]:
         x = self.summed(ids, tokens, noise)
-        return self.project(x) if self.config.embed_width else x
+        return self.project(x) if self.config.embed_width and not self.config.trigrams else x
 
     def vectors(self, ids: Int[Array, "batch n"]) -> Float[Array, "batch n table_width"]:
         return look_up(self.table, ids, "token id")
@@ -83,6 +93,7 @@ class Embeddings(nn.Module):
         config, features = self.config, tokens.features
         x = ids if ids.ndim == 3 else self.vectors(ids)
         x = x * config.table_width**0.5 if config.embed_scale else x
+        x = self.project(_with_neighbours(x, tokens)) if config.trigrams else x
         index = features.get("position", tokens.index)
         if config.positions == "learned":
             x += look_up(self.positions[config.position_offset :], index, "position")

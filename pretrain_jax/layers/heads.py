@@ -50,10 +50,9 @@ class Vocabulary(NamedTuple):
 
 def transformed(x: Float[Array, "*batch width"], config: TransformerConfig) -> Array:
     """BERT's dense layer, activation and norm, as parts of the module that calls this."""
-    x = Dense(config.table_width, config.init_std, use_bias=config.biases != "none", name="dense")(
-        x
-    )
-    return Norm(config.norm_epsilon, config.norm, name="norm")(ACTIVATIONS[config.activation](x))
+    x = Dense(config.sum_width, config.init_std, use_bias=config.biases != "none", name="dense")(x)
+    kind = "layer" if config.norm == "affine" else config.norm  # logits need a true one
+    return Norm(config.norm_epsilon, kind, name="norm")(ACTIVATIONS[config.activation](x))
 
 
 class Transform(nn.Module):
@@ -79,6 +78,8 @@ class LMHead(nn.Module):
         width = {"width": x.shape[-1]}
         init = normal(config.init_std or x.shape[-1] ** -0.5)
         table = table if config.tie_output else parameter(self, "table", init, vocab | width)
+        if missing := x.shape[-1] - table.shape[1]:  # a narrow table is only tied in part
+            table = jnp.hstack([table, parameter(self, "rest", init, vocab | {"width": missing})])
         bias = jnp.zeros(len(table))
         bias = parameter(self, "bias", initializers.zeros, vocab) if self.has_bias else bias
         cutoffs = tuple(first for first in config.cutoffs if first < len(table))

@@ -1,6 +1,6 @@
 """The layers of the one Transformer, from embedded tokens to their last states."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -13,6 +13,7 @@ from pretrain_jax.layers import positions, reversible
 from pretrain_jax.layers.attention import Attended, States, View
 from pretrain_jax.layers.basic import Norm, normal, parameter
 from pretrain_jax.layers.block import Block
+from pretrain_jax.layers.bottleneck import BottleneckBlock
 from pretrain_jax.layers.cache import Cache, Encoded, LayerCache, Memory
 from pretrain_jax.layers.config import TransformerConfig
 from pretrain_jax.noise import Noise
@@ -26,6 +27,7 @@ class Output(NamedTuple):
     attention: tuple[Float[Array, "batch heads n k"], ...]  # if asked for
     cache: Cache | None
     source: Encoded | None  # with each layer's keys and values, for the next step of decoding
+    scores: tuple[Float[Array, "batch heads n k"], ...] = ()  # `attention`, before the softmax
 
 
 class Stack(nn.Module):
@@ -34,7 +36,8 @@ class Stack(nn.Module):
     def setup(self) -> None:
         config = self.config
         recomputes = config.remat and not config.reversible
-        block = nn.remat(Block, static_argnums=(4, 5)) if recomputes else Block
+        block: Any = BottleneckBlock if config.bottleneck else Block
+        block = nn.remat(block, static_argnums=(4, 5)) if recomputes else block
         self.layer = [block(config, n) for n in range(1 if config.share_layers else config.layers)]
         self.final_norm = Norm(config.norm_epsilon, config.norm)
         if config.positions == "bucketed":
@@ -105,9 +108,10 @@ class Stack(nn.Module):
         return Output(
             states[-1],
             tuple(states),
-            tuple(result.weights for result in results if result.weights is not None),
+            tuple(result.maps.weights for result in results if result.maps),
             cache and Cache(cache.tokens, tuple(r.cache for r in results if r.cache)),
             source and source.replace(layers=tuple(projected)),
+            tuple(result.maps.scores for result in results if result.maps),
         )
 
 

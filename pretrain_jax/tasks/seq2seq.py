@@ -60,6 +60,7 @@ class Seq2Seq(Job):
         )
         if not family.is_decoder:
             require(shape.positions != "bucketed" and model.packs, "UniLM needs dense attention.")
+            require(not shape.trigrams, f"{family.name}'s embeddings would see the next token.")
             shape = shape.replace(segments=max(shape.segments, TARGET + 1))
         elif not shape.encoder_layers:
             prompt = "start A delimiter"

@@ -33,7 +33,7 @@ def test_matches_the_equations_with_a_mask_and_both_kinds_of_bias():
         ]
         wanted[b, i, h] = np.exp(scores) / np.exp(scores).sum() @ V[b, seen, h]
     np.testing.assert_allclose(A.attend(Q, K, V, TOKENS, TOKENS, mask, bias), wanted, atol=1e-5)
-    weights = A.attention_weights(Q, K, TOKENS, TOKENS, mask, bias)
+    weights = A.attention_maps(Q, K, TOKENS, TOKENS, mask, bias).weights
     np.testing.assert_allclose(np.einsum("bhqk,bkhd->bqhd", weights, V), wanted, atol=1e-5)
 
 

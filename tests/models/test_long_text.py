@@ -44,7 +44,7 @@ def test_transformer_xls_score_has_its_four_terms():
             scores.append(
                 (q * k + q * r + own["content_bias"] * k + own["position_bias"] * r).sum(1)
             )
-        close(got.weights[0, :, i, : i + 1], softmax(np.array(scores) / 8**0.5, 0).T)
+        close(got.maps.weights[0, :, i, : i + 1], softmax(np.array(scores) / 8**0.5, 0).T)
 
 
 def test_a_long_memory_gives_what_one_long_row_gives_and_stops_at_a_new_document():
