@@ -3,19 +3,22 @@
 A workdir can come from a stranger, so its config may call only functions that opted in.
 """
 
+import functools
 import importlib
 import importlib.util
+import pkgutil
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
-from pretrain_jax.errors import UserError, require
+from pretrain_jax.errors import UserError, choose, require
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def declare(kind: str) -> Callable[[F], F]:
-    """Marks a function as a `"mask"` or a `"recipe"`."""
+    """Marks a function as a `"mask"`, a `"recipe"` or a `"trainer"`."""
 
     def mark(function: F) -> F:
         function.declared_as = kind  # type: ignore[attr-defined]
@@ -28,8 +31,19 @@ def is_declared(value: object, kind: str) -> bool:
     return getattr(value, "declared_as", None) == kind
 
 
-def find(kind: str, path: str) -> Callable[..., Any]:
-    """Imports `package.module.function`."""
+@functools.cache
+def _declared_in(package: ModuleType, kind: str) -> dict[str, Callable[..., Any]]:
+    found: dict[str, Callable[..., Any]] = {}
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        defined = vars(importlib.import_module(module.name))
+        found |= {name: value for name, value in defined.items() if is_declared(value, kind)}
+    return found
+
+
+def find(kind: str, path: str, among: ModuleType | None = None) -> Callable[..., Any]:
+    """Imports `package.module.function`, or looks for a bare name `among` a package's modules."""
+    if among and "." not in path:
+        return choose(kind, path, _declared_in(among, kind))
     module, _, name = path.rpartition(".")
     # Importing a package's __main__ would run it.
     require(not any(p.startswith("_") for p in path.split(".")), f"The {kind} {path} is private.")

@@ -1,13 +1,14 @@
 """The `pretrain` command: checks its inputs, then runs a recipe's stages on the shared loop."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from pretrain_jax import files, runtime, sharding
+from pretrain_jax import config as configs
+from pretrain_jax import declared, files, recipes, runtime, sharding
 from pretrain_jax.data.corpus import Corpus
 from pretrain_jax.data.parts import Mixture, find_parts
 from pretrain_jax.data.prepare import Settings
@@ -48,6 +49,10 @@ def pretrain(
     field that holds the text, in data that has fields.
     """
     runtime.start()
+    plain = configs.get_config(config) if isinstance(config, str) else config
+    if "trainer" in plain:  # a model that is no network over rows of tokens, such as word vectors
+        options = dict(tokenizer=tokenizer, start=start, encoding=encoding, text=text)
+        return find_trainer(plain.trainer)(plain, workdir, data, overrides=overrides, **options)
     require(not (start and tokenizer), "--from brings its own tokenizer. Leave out --tokenizer.")
     origin = open_checkpoint(start) if start else None
     config = setup.resolve_config(config, overrides or {}, origin)
@@ -109,6 +114,10 @@ def pretrain(
 
         train(config, folder, mesh, recipe.model.shapes(), first_params, stages)
         return _outcome(folder)
+
+
+def find_trainer(name: str) -> Callable[..., dict[str, Any]]:
+    return declared.find("trainer", name, among=recipes)
 
 
 def _stages(

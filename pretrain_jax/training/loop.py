@@ -38,6 +38,9 @@ class Stage:
     flops: float
     moves: PyTree[bool] | None = None  # the parameters that this stage trains, if not all
     scores: tuple[str, ...] = ("score",)  # of `evaluate`; the best checkpoint by each is kept
+    # A step of its own, in place of `train_step`: (state, batch, seed, step) -> the same results.
+    # It gets no optimizer's state, and keeps what it needs among the parameters.
+    update: Callable[..., tuple[State, PyTree]] | None = None
 
 
 def train(
@@ -48,9 +51,16 @@ def train(
     first_params: Callable[[], Params],
     stages: Sequence[Stage],
     rates: PyTree[float] | None = None,
+    fixed: PyTree = None,
 ) -> Params:
-    """Runs the stages from wherever the workdir's last checkpoint stands."""
+    """Runs the stages from wherever the workdir's last checkpoint stands.
+
+    `fixed` holds arrays that are neither trained nor saved, such as a teacher's weights. A loss
+    and `Stage.evaluate` find them as `params["fixed"]`.
+    """
     optimizer = make_optimizer(OptimizerConfig(**config.optimizer), config.steps, shapes, rates)
+    if stages[0].update:
+        optimizer = optax.GradientTransformation(lambda _: None, optimizer.update)
     placed = sharding.place(mesh, shapes)
     carried = stages[0].objective.first_carried(config.batch_size, mesh)
     layout = State(placed, _layout(optimizer, placed, mesh), carried)
@@ -72,20 +82,18 @@ def train(
         for number, stage in enumerate(stages):
             if step >= stage.until:
                 continue
+            shared = functools.partial(
+                train_step,
+                objective=stage.objective,
+                optimizer=optimizer,
+                accumulate=stage.accumulate,
+                moves=stage.moves,
+            )
             update = runtime.jit(
-                functools.partial(
-                    train_step,
-                    objective=stage.objective,
-                    optimizer=optimizer,
-                    accumulate=stage.accumulate,
-                    moves=stage.moves,
-                ),
-                mesh,
-                donate_argnums=0,
-                out_shardings=(shardings, None),
+                stage.update or shared, mesh, donate_argnums=0, out_shardings=(shardings, None)
             )
             begins = stages[number - 1].until if number else 0
-            run = _StageRun(config, workdir, saver, logs, stage, number, begins)
+            run = _StageRun(config, workdir, saver, logs, stage, number, begins, fixed)
             state, step = run.go(update, state, step), stage.until
     return state.params
 
@@ -110,6 +118,7 @@ class _StageRun:
     stage: Stage
     number: int
     begins: int
+    fixed: PyTree
     speed: Speedometer = dataclasses.field(default_factory=Speedometer)
 
     def go(self, update: Callable[..., PyTree], state: State, start: int) -> State:
@@ -117,6 +126,7 @@ class _StageRun:
         batches = prefetch(stage.batch, start - self.begins, stage.until - self.begins)
         if start == 0 and config.eval_at_start:
             self.evaluate(0, state)
+        extra = [] if self.fixed is None else [self.fixed]
         late = None  # a step's results are read during the next, so that the device never idles
         with contextlib.ExitStack() as profiler:
             for step, (batch, waited) in enumerate(_timed(batches), start + 1):
@@ -124,7 +134,8 @@ class _StageRun:
                     profiler.enter_context(jax.profiler.trace(self.workdir.path / "tensorboard"))
                 elif step == start + 11:
                     profiler.close()
-                state, results = update(state, batch, np.int32(config.seed), np.int32(step))
+                inputs = batch, np.int32(config.seed), np.int32(step), *extra
+                state, results = update(state, *inputs)
                 if late:
                     late()
                 is_first = step == start + 1  # its time is mostly compiling
@@ -159,7 +170,7 @@ class _StageRun:
         """Returns the scores by which the best checkpoints are kept."""
         if self.stage.evaluate is None:
             return {}
-        metrics = self.stage.evaluate(state.params)
+        metrics = self.stage.evaluate(state.params | ({"fixed": self.fixed} if self.fixed else {}))
         if not math.isfinite(metrics["loss"]):
             raise self.diverged(step)
         self.logs.write(step, {f"eval_{name}": value for name, value in metrics.items()})

@@ -101,6 +101,7 @@ def train_step(
     batch: Batch,
     seed: Array,
     step: Array,
+    fixed: PyTree = None,
     *,
     objective: Objective,
     optimizer: optax.GradientTransformation,
@@ -109,8 +110,14 @@ def train_step(
 ) -> tuple[State, tuple[Terms, Array]]:
     """One update. Returns the new state, the loss's terms and the gradient's norm.
 
-    With `moves`, the other parameters stay as they are.
+    With `moves`, the other parameters stay as they are. The loss finds `fixed`, which is not
+    trained, as `params["fixed"]`.
     """
+    if fixed is not None:
+        loss = objective.loss
+        objective = dataclasses.replace(
+            objective, loss=lambda params, *rest: loss(params | {"fixed": fixed}, *rest)
+        )
     rows = len(jax.tree.leaves(batch)[0])
     keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), step), rows)
     batch = batch | {"carried": state.carried}
