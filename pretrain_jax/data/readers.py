@@ -4,6 +4,7 @@ import bz2
 import codecs
 import contextlib
 import gzip
+import io
 import itertools
 import json
 import lzma
@@ -13,12 +14,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from pretrain_jax import files
 from pretrain_jax.errors import UserError, require
 
 MAX_LINE = 1 << 27  # characters
 PIECE = 1 << 17  # longer documents are cut, which bounds memory and lets one book be held out from
 TEXT_FIELDS = ("text", "content", "document", "sentence", "body")
-_OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}  # type: ignore[dict-item]
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -27,16 +29,41 @@ def suffix(path: Path) -> str:
     return (Path(path.stem) if path.suffix.lower() in _OPENERS else path).suffix.lower()
 
 
-def read_lines(path: Path, encoding: str = "utf-8", newline: str | None = None) -> Iterator[str]:
-    """Lines without their endings or a byte-order mark."""
+@contextlib.contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """Decompresses, if the suffix says so."""
+    try:
+        with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+            yield file
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        raise UserError(f"Cannot read {path}: {error}.") from None
+
+
+@contextlib.contextmanager
+def write_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """A new file, compressed if its suffix says so, that appears only when it is whole."""
+    require(not path.exists(), f"{path} already exists. Choose a new name.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    opener = _OPENERS.get(path.suffix.lower())
+    with (
+        files.replacing(path) as raw,
+        opener(raw, "wb") if opener else contextlib.nullcontext(raw) as file,
+    ):
+        yield file
+
+
+def check_encoding(encoding: str) -> None:
     try:
         codecs.lookup(encoding)
     except LookupError:
         raise UserError(f"Unknown encoding {encoding!r}. Try utf-8, gb18030 or utf-16.") from None
+
+
+def read_lines(path: Path, encoding: str = "utf-8", newline: str | None = None) -> Iterator[str]:
+    """Lines without their endings or a byte-order mark."""
+    check_encoding(encoding)
     try:
-        with _OPENERS.get(path.suffix.lower(), open)(
-            path, "rt", encoding=encoding, newline=newline
-        ) as file:
+        with open_bytes(path) as raw, io.TextIOWrapper(raw, encoding, newline=newline) as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
                 if len(line) == MAX_LINE:
                     raise UserError(f"{path}, line {number} is over {MAX_LINE:,} characters long.")
@@ -50,8 +77,6 @@ def read_lines(path: Path, encoding: str = "utf-8", newline: str | None = None) 
             f"{path} is not {encoding} text. Give its encoding with --encoding, "
             "such as gb18030, utf-16 or cp1252."
         ) from None
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-        raise UserError(f"Cannot read {path}: {error}.") from None
 
 
 def read_documents(path: Path, encoding: str = "utf-8", field: str = "") -> Iterator[str]:
