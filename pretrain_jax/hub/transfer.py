@@ -15,7 +15,7 @@ from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.models import Model, Params
 from pretrain_jax.text.tokenizer import Tokenizer
 
-_UNLABELLED = ("transformer", "lm", "transform", "pooler", "pair", "span", "detector", "generator")
+_LABELLED = ("classifier", "tagger", "crf", "biaffine", "transitions")
 
 
 def starting_params(
@@ -32,7 +32,7 @@ def starting_params(
     if origin:
         parts = {k: v for k, v in origin.read_params(mesh)["params"].items() if k in layout}
         if model.labels != origin.model.labels:
-            parts = {k: v for k, v in parts.items() if k in _UNLABELLED}
+            parts = {k: v for k, v in parts.items() if k not in _LABELLED}
         parts = _fit(parts, model, origin, tokenizer, layout, seed)
     if new := [name for name in layout if name not in parts]:
 
@@ -57,7 +57,8 @@ def _fit(
     same_shapes = {p: a.shape for p, a in arrays.items()} == {
         p: s.value.shape for p, s in shapes.items()
     }
-    if same_shapes and not new_ids and was.position_offset == now.position_offset:
+    same_positions = not model.is_transformer or was.position_offset == now.position_offset
+    if same_shapes and not new_ids and same_positions:
         return parts
     spellings = old.ids([tokenizer.piece(id_) for id_ in new_ids])
     owners = np.repeat(np.arange(len(new_ids)), list(map(len, spellings)))

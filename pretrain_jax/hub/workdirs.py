@@ -10,7 +10,6 @@ from pretrain_jax import declared, files, sharding
 from pretrain_jax.attention.expression import imported_names
 from pretrain_jax.errors import choose, require
 from pretrain_jax.hub.stored import Checkpoint
-from pretrain_jax.layers import TransformerConfig
 from pretrain_jax.models import FAMILIES, Model, Params
 from pretrain_jax.models.habits import Habits
 from pretrain_jax.text.loading import read_tokenizer
@@ -40,14 +39,13 @@ def open_workdir(workdir: Workdir, task: str = "") -> Checkpoint:
     require(workdir.steps(), f"{workdir.path} has no checkpoint yet.")
     step = best_step(workdir, task) if "task" in record else workdir.steps()[-1]
     described = record["model"]
+    family = choose("model family", described["family"], FAMILIES)
     # How the run was computed says nothing about the machine that opens it, or the text to come.
-    config = TransformerConfig(**described["config"]).replace(
-        route="auto", remat=False, language=""
-    )
+    config = family.config.replace(**described["config"])
+    config = config.replace(route="auto", remat=False, language="")
     imports = [name for mask in config.masks for name in imported_names(mask)]
     for name in (*imports, record["config"].get("recipe", "")):
         declared.refuse_code_in(workdir.path, name)
-    family = choose("model family", described["family"], FAMILIES)
     model = Model(
         family,
         config,

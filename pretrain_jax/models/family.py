@@ -2,17 +2,21 @@
 
 import dataclasses
 from collections.abc import Container
+from typing import Any
 
-from pretrain_jax.layers import TransformerConfig
+import flax.linen as nn
+
+from pretrain_jax.layers import Transformer
 
 
 @dataclasses.dataclass(frozen=True)
 class Family:
     name: str
-    config: TransformerConfig  # its first published size
+    config: Any  # its first published size, as the kind of `BackboneConfig` that `backbone` takes
     # How one text and two texts are laid out: "A", "B" and the roles of special tokens.
     single: str
     pair: str
+    backbone: type[nn.Module] = Transformer
     is_decoder: bool = False  # its layers see only the past
     summary: int = 0  # the token that stands for an example: the first, or -1 for the last
     pooler: str | None = None  # the activation of a dense layer on that summary
@@ -29,6 +33,9 @@ class Family:
     # Layouts for fine-tuning, where they need tokens that pre-training did not have.
     tuned_single: str = ""
     tuned_pair: str = ""
+    tuning_rate: float = 0.0  # its learning rate in fine-tuning, if that does not follow its width
+    directions: int = 1  # its states are those of this many language models, side by side
+    encoder_alone: bool = False  # without a source, it gives its encoder's states
 
     @property
     def opener(self) -> str:

@@ -1,5 +1,6 @@
-"""The Transformer of a family, with heads."""
+"""The backbone of a family, with heads."""
 
+import functools
 import math
 from typing import Any
 
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float, Int, Key, PyTree
 from pretrain_jax.attention import Tokens, cover, parse_mask
 from pretrain_jax.attention.tokens import gather
 from pretrain_jax.errors import require
-from pretrain_jax.layers import Dense, Output, Transformer, TransformerConfig
+from pretrain_jax.layers import Cache, Dense, Output, TransformerConfig
 from pretrain_jax.layers.basic import ACTIVATIONS
 from pretrain_jax.layers.cache import Encoded
 from pretrain_jax.layers.heads import Detector, Generator, LMHead, Transform, Vocabulary
@@ -39,13 +40,13 @@ HEADS = {
 
 
 class Model(nn.Module):
-    """`model.apply(params, ids, tokens)` runs the Transformer, and `method=` runs a head.
+    """`model.apply(params, ids, tokens)` runs the backbone, and `method=` runs a head.
 
     To use several, bind once: `bound = model.bind(params)`, then `bound.logits(bound(ids).states)`.
     """
 
     family: Family
-    config: TransformerConfig
+    config: Any  # of the same kind as the family's
     heads: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()  # of the task's head
     habits: Habits = Habits()
@@ -53,13 +54,14 @@ class Model(nn.Module):
 
     def setup(self) -> None:
         config, family = self.config, self.family
-        self.transformer = Transformer(config)
+        setattr(self, self.backbone_name, family.backbone(config))
         self.lm = LMHead(config, family.lm_transform, family.lm_bias)
         self.transform = Transform(config)
         self.pooler = Dense(config.width, config.init_std)
         self.pair = Dense(2, config.init_std)
         self.detector = Detector(config)
-        self.generator = Generator(Generator.narrowed(config))
+        if "generator" in self.heads:
+            self.generator = Generator(Generator.narrowed(config))
         self.classifier = Dense(len(self.labels), config.init_std, use_bias=family.classifier_bias)
         self.tagger = Dense(len(self.labels), config.init_std)
         self.crf = CRF(len(self.labels))
@@ -70,15 +72,16 @@ class Model(nn.Module):
     def __call__(
         self, ids: Int[Array, "batch n"], tokens: Tokens | None = None, **options: Any
     ) -> Output:
-        """Takes the options of `Transformer`.
+        """Takes the backbone's options.
 
         Without a `source`, an encoder-decoder encodes the ids and decodes them one step behind.
         """
-        if self.config.encoder_layers and options.get("source") is None:
+        decodes = self.is_initializing() or not self.family.encoder_alone
+        if self.config.encoder_layers and options.get("source") is None and decodes:
             tokens = tokens or Tokens.plain(*ids.shape)
             options["source"] = self.encode(ids, tokens, options.get("key"))
             ids = jnp.where(tokens.index == 0, self.opener, jnp.roll(ids, 1, axis=1))
-        output = self.transformer(ids, tokens, **options)
+        output = self.backbone(ids, tokens, **options)
         if self.is_initializing():
             for head in self.heads:
                 if head == "generator":
@@ -90,7 +93,11 @@ class Model(nn.Module):
     def encode(
         self, ids: Int[Array, "batch k"], tokens: Tokens, key: Key[Array, "*batch"] | None = None
     ) -> Encoded:
-        return self.transformer.encode(ids, tokens, key)
+        return self.backbone.encode(ids, tokens, key)
+
+    def empty_cache(self, tokens: Tokens) -> Cache:
+        """For decoding. A backbone without attention keeps what it likes in the cache's layers."""
+        return Cache.empty(self.config, tokens) if self.is_transformer else Cache(tokens, ())
 
     def features(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
         return self.transform(states) if self.family.shared_transform else states
@@ -99,7 +106,11 @@ class Model(nn.Module):
         self.require_head("lm")
         if self.family.scales_tied_output and self.config.tie_output:
             states *= self.config.width**-0.5
-        return self.lm(self.features(states), self.transformer.embeddings.table)
+        if self.family.directions > 1:
+            states = states.reshape(*states.shape[:-1], self.family.directions, -1)
+        untied = jnp.zeros((self.config.vocab_size, 0))
+        table = self.backbone.embeddings.table if self.config.tie_output else untied
+        return self.lm(self.features(states), table)
 
     def logits(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
         features, vocabulary = self.output_layer(states)
@@ -121,7 +132,7 @@ class Model(nn.Module):
     ) -> Float[Array, "batch k vocab"]:
         """The logits of ELECTRA's generator."""
         self.require_head("generator")
-        embeddings, noise = self.transformer.embeddings, Noise.of(key, len(ids)).at(-6)
+        embeddings, noise = self.backbone.embeddings, Noise.of(key, len(ids)).at(-6)
         states = self.generator(embeddings.summed(ids, tokens, noise.at(0)), tokens, noise)
         features, vocabulary = self.generator.lm(gather(states, slots), embeddings.table)
         return vocabulary.logits(features)
@@ -166,7 +177,7 @@ class Model(nn.Module):
 
     @nn.nowrap
     def with_heads(self, *heads: str, labels: tuple[str, ...] = ()) -> "Model":
-        """The same Transformer under other heads, and under those that they build on."""
+        """The same backbone under other heads, and under those that they build on."""
         if self.family.pooler and {"pair", "classifier"} & set(heads):
             heads += ("pooler",)
         if self.family.shared_transform and {"lm", "pair", "classifier", "tagger", "span"} & set(
@@ -176,24 +187,51 @@ class Model(nn.Module):
         return self.clone(heads=tuple(head for head in HEADS if head in heads), labels=labels)
 
     @property
+    def backbone_name(self) -> str:
+        """What its parameters lie under, such as "transformer" or "elmo"."""
+        return self.family.backbone.__name__.lower()
+
+    @property
+    def backbone(self) -> Any:
+        """Of a bound model."""
+        return getattr(self, self.backbone_name)
+
+    @property
+    def is_transformer(self) -> bool:
+        return isinstance(self.config, TransformerConfig)
+
+    @property
+    def is_decoder_only(self) -> bool:
+        """Whether it continues the text that it is given."""
+        return self.family.is_decoder and not self.config.encoder_layers
+
+    @property
     def packs(self) -> bool:
-        """Whether examples may share a row. Blocks, hashes and global room belong to a row."""
-        config = self.config
-        by_row = any(cover.follows_rows(parse_mask(text)) for text in config.masks)
-        return not (by_row or any(config.hash_rounds) or config.extra_tokens)
+        """Whether examples may share a row."""
+        return not (self.is_transformer and _follows_rows(self.config))
 
     @nn.nowrap
     def shapes(self) -> PyTree:
         """The parameters' shapes and logical axes. Nothing is allocated."""
-        dense = self.clone(config=self.config.replace(route="dense"))
-        return jax.eval_shape(lambda: dense.init(jax.random.key(0), jnp.zeros((1, 1), int)))
+        return jax.eval_shape(lambda: self._named_params(jax.random.key(0)))
 
     @nn.nowrap
     def init_params(self, key: Key[Array, ""]) -> Params:
         """Like `init`, but it needs no input and returns plain arrays."""
-        dense = self.clone(config=self.config.replace(route="dense"))
-        return nn.unbox(dense.init(key, jnp.zeros((1, 1), int)))
+        return nn.unbox(self._named_params(key))
+
+    @nn.nowrap
+    def _named_params(self, key: Key[Array, ""]) -> PyTree:
+        config = self.config.replace(route="dense") if self.is_transformer else self.config
+        return self.clone(config=config).init(key, jnp.zeros((1, 1), int))
 
     @nn.nowrap
     def count_params(self) -> int:
         return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self.shapes()))
+
+
+@functools.cache  # it traces the masks
+def _follows_rows(config: TransformerConfig) -> bool:
+    """Blocks, hashes and global room belong to a row."""
+    by_mask = any(cover.follows_rows(parse_mask(text)) for text in config.masks)
+    return by_mask or any(config.hash_rounds) or config.extra_tokens > 0

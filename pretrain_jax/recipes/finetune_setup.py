@@ -1,7 +1,6 @@
 """From what `finetune` was given to its config, its task and each parameter's rate."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -57,6 +56,7 @@ def with_defaults(config: ConfigDict, origin: Checkpoint, items: Sequence[Item])
     # Narrow models want higher rates: 1e-4 at a width of 384, 3e-5 at 768 and 2e-5 at 1,024.
     rate = float(f"{min(5e-4, 3e-5 * (768 / model.config.width) ** 1.7):.0e}")
     rate = rate if model.config.init_std else 3e-4  # T5's weights are far larger
+    rate = model.family.tuning_rate or rate
     every = max(per_epoch, math.ceil(steps / 10))
     needs = [
         name for name in ("pair", "predicate") if all(getattr(i, name) is not None for i in items)
@@ -69,9 +69,8 @@ def with_defaults(config: ConfigDict, origin: Checkpoint, items: Sequence[Item])
         "checkpoint_every": config.checkpoint_every or config.eval_every or min(every, 5000),
         "optimizer.learning_rate": config.optimizer.learning_rate or rate,
     }
-    if model.config.positions == "learned" and 0 < earlier.get("length", 0) < min(
-        512, model.config.max_length
-    ):
+    has_table = model.is_transformer and model.config.positions == "learned"
+    if has_table and 0 < earlier.get("length", 0) < min(512, model.config.max_length):
         filled["length"] = config.length or earlier["length"]  # later positions were never trained
     config = configs.override(config, filled)
     check_training(config)
@@ -104,24 +103,18 @@ def make_task(
 
 def rates(config: ConfigDict, model: Model, shapes: PyTree) -> PyTree[float]:
     """Each parameter's multiple of the learning rate. The layers' decay is ELECTRA's."""
-    layers = model.config.layers
+    layers, is_shared = model.config.layers, model.is_transformer and model.config.share_layers
 
     def rate(path: Any, _: Any) -> float:
         part, module = path[1].key, path[2].key
         if module == "source_encoder":
             return config.head_rate
-        if part not in ("transformer", "lm"):
+        if part not in (model.backbone_name, "lm"):
             return (
                 1.0 if part in ("pooler", "transform") and not config.frozen else config.head_rate
             )
         depth = int(module[6:]) + 1 if module.startswith("layer_") else layers + 1
-        depth = (
-            0
-            if module in ("embeddings", "encoder")
-            else layers
-            if model.config.share_layers
-            else depth
-        )
+        depth = 0 if module in ("embeddings", "encoder") else layers if is_shared else depth
         return 0.0 if config.frozen else config.layer_decay ** (layers + 2 - depth)
 
     return jax.tree.map_with_path(rate, shapes, is_leaf=sharding.is_named)
@@ -129,11 +122,13 @@ def rates(config: ConfigDict, model: Model, shapes: PyTree) -> PyTree[float]:
 
 def first_movers(shapes: PyTree) -> PyTree[bool]:
     """What BART trains while a new source encoder settles: that, and what first reads it."""
-    moves = re.compile(
-        r"/source_encoder/|/positions$|/encoder/layer_0/attention/(query|key|value)/"
-    )
 
     def is_moving(path: Any, _: Any) -> bool:
-        return bool(moves.search("/".join(part.key for part in path)))
+        match [part.key for part in path[2:]]:
+            case ["source_encoder", *_] | [*_, "positions"]:
+                return True
+            case ["encoder", "layer_0", "attention", "query" | "key" | "value", _]:
+                return True
+        return False
 
     return jax.tree.map_with_path(is_moving, shapes, is_leaf=sharding.is_named)

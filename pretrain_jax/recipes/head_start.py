@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from pretrain_jax.data.corpus import CHUNK, Stream
 from pretrain_jax.layers import TransformerConfig
+from pretrain_jax.layers.backbone import BackboneConfig
 from pretrain_jax.models import Params
 
 TOKENS_PER_ENTRY = 1000  # of text that is counted, for each entry of the vocabulary
@@ -46,14 +47,15 @@ def embeddings(pairs: scipy.sparse.csr_array, width: int) -> Float[np.ndarray, "
 
 
 def with_head_start(
-    params: Params, config: TransformerConfig, texts: Mapping[str, tuple[Stream, float]]
+    params: Params, config: BackboneConfig, texts: Mapping[str, tuple[Stream, float]]
 ) -> Params:
     """The output bias also starts at the tokens' log frequencies."""
     pairs = count_pairs(texts, config.vocab_size)
     counted = (config.init_std or 1) * embeddings(pairs, config.table_width)
     bias = np.log1p(pairs.sum(1))
     is_new = np.broadcast_to(pairs.sum(1)[:, None] > 0, counted.shape).copy()
-    is_new[:, : 2 * (config.local_init and config.positions == "rotary")] = False
+    if isinstance(config, TransformerConfig) and config.local_init and config.positions == "rotary":
+        is_new[:, :2] = False
 
     def start(path: tuple, array: jax.Array) -> jax.Array:
         def placed(values: np.ndarray) -> jax.Array:

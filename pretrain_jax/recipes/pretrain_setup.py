@@ -13,7 +13,6 @@ from pretrain_jax.data.parts import Mixture
 from pretrain_jax.data.prepare import Settings
 from pretrain_jax.errors import choose, require
 from pretrain_jax.hub.checkpoint import Checkpoint
-from pretrain_jax.layers import TransformerConfig
 from pretrain_jax.layers.config import COMPUTE_FIELDS, TRAINING_FIELDS
 from pretrain_jax.models import FAMILIES, Model
 from pretrain_jax.recipes.recipe import find_recipe, model_fields
@@ -42,7 +41,11 @@ def resolve_config(
     require("recipe" in resolved, "This is not a pre-training config: it names no recipe.")
     fixed: dict[str, Any] = {}
     if start:
-        fields = model_fields(start.model).to_dict()
+        fields, wanted = model_fields(start.model).to_dict(), resolved.model.family
+        require(
+            choose("model family", wanted, FAMILIES).backbone is start.model.family.backbone,
+            f"A config for {wanted} cannot train {start.model.family.name}. Use that model's own.",
+        )
         free = (*COMPUTE_FIELDS, *resolved.imposes)
         fixed = {f"model.{k}": v for k, v in fields.items() if k not in free}
         length, longest = min(resolved.length, start.model.config.max_length), fields["max_length"]
@@ -83,7 +86,7 @@ def resolve_config(
 def make_model(config: ConfigDict, vocab_size: int) -> Model:
     fields = config.model.to_dict()
     family = choose("model family", fields.pop("family"), FAMILIES)
-    shape = TransformerConfig(vocab_size=vocab_size, **fields)
+    shape = family.config.replace(vocab_size=vocab_size, **fields)
     for text in shape.masks:
         require(
             parse_mask(text).is_causal or not family.is_decoder,
@@ -103,6 +106,8 @@ def model_for(config: ConfigDict, tokenizer: Tokenizer, start: Checkpoint | None
 
 def with_route(model: Model, *lengths: int) -> Model:
     """Under our own jit cuDNN's keyless dropout is safe, so it is asked for where `auto` cannot."""
+    if not model.is_transformer:
+        return model
     shape = model.config
     recomputes_dropout = (shape.remat or shape.reversible) and shape.attention_dropout > 0
     fits = not recomputes_dropout and cudnn.takes(shape.compute_dtype, shape.head_size, *lengths)
@@ -125,6 +130,8 @@ def with_route(model: Model, *lengths: int) -> Model:
 
 def routes(model: Model, length: int) -> set[str]:
     """Those that the layers take in training."""
+    if not model.is_transformer:
+        return set()
     shape = model.config
     features = dict.fromkeys(["segment", "is_global", "is_query", "rank", "seed"], 0)
     tokens = jax.eval_shape(lambda: Tokens.plain(1, length + shape.extra_tokens, **features))

@@ -18,7 +18,7 @@ from pretrain_jax.data.parts import Mixture
 from pretrain_jax.data.prepare import Settings
 from pretrain_jax.data.rows import Rows, Sampler
 from pretrain_jax.errors import choose
-from pretrain_jax.models import Family, Model
+from pretrain_jax.models import Family, Model, Params
 from pretrain_jax.text.tokenizer import Tokenizer
 from pretrain_jax.training.settings import training_config
 from pretrain_jax.training.step import Batch, Objective
@@ -36,6 +36,7 @@ class Recipe:
     check: Callable[[Corpus, Rows], None] = lambda corpus, rows: None  # before training
     augment: Callable[[Sampler], Sampler] = lambda sampler: sampler  # for training text alone
     advance: float = 0.0  # if set, each row goes on from the batch before, by this share of a row
+    start: Callable[[Params], Params] = lambda params: params  # a change to a new model's weights
 
 
 MakeRecipe = Callable[[ConfigDict, Model, Tokenizer], Recipe]

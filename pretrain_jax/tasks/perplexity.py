@@ -101,8 +101,7 @@ def perplexity(
     A model with a memory reads on with that, unless given a `stride`. `codes` open each window.
     """
     model, _, tokenizer = loaded
-    reads_on = model.family.is_decoder and not model.config.encoder_layers
-    require(reads_on, "Only a decoder has a left-to-right perplexity.")
+    require(model.is_decoder_only, "Only a decoder has a left-to-right perplexity.")
     limit, prefix = model.config.max_length, control_ids(tokenizer, codes)
     length, least = limit if length is None else length, 2 + len(prefix)
     require(least <= length <= limit, f"The window's length must lie between {least} and {limit}.")

@@ -85,7 +85,7 @@ class Runner:
         return {"examples": len(items), **task.score(items, answers), "loss": loss}
 
     def _heads(self, params: Params) -> Params:
-        heads = {k: v for k, v in params["params"].items() if k not in ("transformer", "lm")}
+        heads = {name: params["params"][name] for name in self.task.model.heads if name != "lm"}
         return jax.device_get(self.gathered(heads))
 
     def _picked(

@@ -103,7 +103,7 @@ class Task(Job):
 
     @abc.abstractmethod
     def answer(self, heads: Params, item: Item, encoded: Encoded, picked: np.ndarray) -> Answer:
-        """On the host. `heads` holds the parameters outside the Transformer."""
+        """On the host. `heads` holds the parameters outside the backbone."""
 
     @abc.abstractmethod
     def score(self, items: Sequence[Item], answers: Sequence[Answer]) -> dict[str, Any]: ...
