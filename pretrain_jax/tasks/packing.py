@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,6 +22,7 @@ class Example(NamedTuple):
     segments: Sequence[int] | int = 0
     extra: Any = None  # the caller's own; it comes back with the result
     leading: int = 0  # this many first tokens are global, under a mask that has such
+    features: Mapping[str, Sequence[int]] = {}  # more for `Tokens`, which are 0 at padding
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -75,7 +76,19 @@ def map_packed(
     function: Callable[[Array, Tokens], Array], examples: Iterable[Example], shares: bool = True
 ) -> Iterator[tuple[Example, np.ndarray]]:
     """Each example, in order, with its slots of `function(ids, tokens)`. It streams."""
-    tokens = batch_tokens()
+    waiting, due = {}, 0
+    for number, example, outputs in map_unordered(function, examples, shares):
+        waiting[number] = example, outputs
+        while due in waiting:
+            yield waiting.pop(due)
+            due += 1
+
+
+def map_unordered(
+    function: Callable[[Array, Tokens], Array], examples: Iterable[Example], shares: bool = True
+) -> Iterator[tuple[int, Example, np.ndarray]]:
+    """Numbered examples as their batches end, for outputs that are too large to wait their turn."""
+    tokens, done = batch_tokens(), 0
 
     def run(window: list[Example], rows: list[list[int]], shape: tuple[int, int]) -> dict[int, Any]:
         inputs, places = lay_out(window, rows, shape)
@@ -84,14 +97,14 @@ def map_packed(
 
     # One batch fills the gaps that another leaves. Several devices must get theirs in one order.
     with ThreadPoolExecutor(2 if jax.device_count() == 1 else 1) as pool:
-        for number, window in enumerate(_windows(examples, tokens * BATCHES_SORTED_TOGETHER)):
+        for window in _windows(examples, tokens * BATCHES_SORTED_TOGETHER):
             widths, batches = zip(*pack([len(e.ids) for e in window], tokens, shares), strict=True)
             shapes = [(max(1, tokens // width), width) for width in widths]
-            if number == 0 and len(batches) == 1:  # a small job is not worth a full batch
+            if not done and len(batches) == 1:  # a small job is not worth a full batch
                 shapes = [(bucket(len(batches[0])), widths[0])]
-            parts = pool.map(run, itertools.repeat(window), batches, shapes)
-            results = {member: outputs for part in parts for member, outputs in part.items()}
-            yield from ((example, results[n]) for n, example in enumerate(window))
+            for part in pool.map(run, itertools.repeat(window), batches, shapes):
+                yield from ((done + n, window[n], outputs) for n, outputs in part.items())
+            done += len(window)
 
 
 def _windows(examples: Iterable[Example], tokens: int) -> Iterator[list[Example]]:
@@ -111,6 +124,7 @@ def lay_out(
 ) -> tuple[tuple[Any, Tokens], dict[int, Any]]:
     fields: Any = np.zeros((7, *shape), np.int32)
     ids, slot, document, index, last, segment, is_global = fields
+    features: dict[str, Any] = {}
     places = {}
     for row, members in enumerate(rows):
         start = 0
@@ -121,8 +135,10 @@ def lay_out(
             ids[place], segment[place] = example.ids, example.segments
             document[place], index[place] = member + 1, np.arange(size)
             is_global[place][: example.leading] = 1
+            for name, values in example.features.items():
+                features.setdefault(name, np.zeros_like(ids))[place] = values
             start += size
     slot[:] = np.arange(shape[1])
     last[:] = (slot * (document > 0)).max(1, keepdims=True)
-    features = {"segment": segment, "is_global": is_global}
+    features |= {"segment": segment, "is_global": is_global}
     return (ids, Tokens(slot, document, index, document > 0, last, features)), places

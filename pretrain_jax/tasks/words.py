@@ -9,7 +9,15 @@ from pretrain_jax.data.sentences import split_words
 from pretrain_jax.errors import require
 from pretrain_jax.tasks.packing import Example
 from pretrain_jax.tasks.task import Encoded, Task
+from pretrain_jax.text.tokenizer import Tokenizer
 from pretrain_jax.text.words import HAN_RUN
+
+
+def spell(tokenizer: Tokenizer, words: Sequence[str]) -> list[list[int]]:
+    """Each word's ids, as inside a sentence. A word that has none is unknown."""
+    unknown = [tokenizer.special_id("unknown") if "unknown" in tokenizer.special else 0]
+    spelled = tokenizer.ids([word if HAN_RUN.match(word) else f" {word}" for word in words])
+    return [ids or unknown for ids in spelled]
 
 
 class WordTask(Task):
@@ -30,16 +38,14 @@ class WordTask(Task):
             item.predicate is not None or self.config.needs != "predicate",
             f"{item.where} names no predicate. Use --label roles, or records with `predicate`.",
         )
-        tokenizer, room = self.tokenizer, self.length - self.single.overhead
-        unknown = [tokenizer.special_id("unknown") if "unknown" in tokenizer.special else 0]
-        spelled = tokenizer.ids([w if HAN_RUN.match(w) else f" {w}" for w in (*words, "*")])
+        spelled, room = spell(self.tokenizer, (*words, "*")), self.length - self.single.overhead
         marker = spelled.pop()[-1:]  # stands on each side of a predicate
         self.cuts.count(sum(max(0, len(ids) - (room - 2)) for ids in spelled))
 
         windows: list[list[int]] = [[]]
         places = []
         for number, ids in enumerate(spelled):
-            ids, around = ids[: room - 2] or unknown, marker if number == item.predicate else []
+            ids, around = ids[: room - 2], marker if number == item.predicate else []
             if len(windows[-1]) + len(ids) + 2 * len(around) > room:
                 windows.append([])
             inside = len(ids) - 1 if self.model.family.is_decoder else 0
