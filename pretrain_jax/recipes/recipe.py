@@ -2,8 +2,6 @@
 
 import dataclasses
 import functools
-import importlib
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +15,6 @@ from pretrain_jax.data.corpus import Corpus
 from pretrain_jax.data.parts import Mixture
 from pretrain_jax.data.prepare import Settings
 from pretrain_jax.data.rows import Rows, Sampler
-from pretrain_jax.errors import choose
 from pretrain_jax.models import Family, Model, Params
 from pretrain_jax.text.tokenizer import Tokenizer
 from pretrain_jax.training.settings import training_config
@@ -70,13 +67,7 @@ def row_keys(batch: Batch, purpose: int = 0) -> Key[Array, " batch"]:
 @functools.cache
 def find_recipe(name: str) -> MakeRecipe:
     """One of ours by name, or a user's by import path."""
-    if "." in name:
-        return declared.find("recipe", name)
-    ours: dict[str, MakeRecipe] = {}
-    for module in pkgutil.iter_modules(recipes.__path__, f"{recipes.__name__}."):
-        defined = vars(importlib.import_module(module.name))
-        ours |= {k: v for k, v in defined.items() if declared.is_declared(v, "recipe")}
-    return choose("recipe", name, ours)
+    return declared.find("recipe", name, among=recipes)
 
 
 def model_fields(model: Model) -> ConfigDict:
