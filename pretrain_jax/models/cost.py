@@ -17,7 +17,7 @@ def training_flops(config: BackboneConfig, length: int, scored: float) -> float:
     return 6 * (config.products + scored * config.width * config.vocab_size)
 
 
-@training_flops.register
+@training_flops.register  # type: ignore[misc]
 def _(config: TransformerConfig, length: int, scored: float) -> float:
     inner = config.heads * config.head_size
     layer = config.width * (4 * inner + (2 + config.gated) * config.mlp_width)
@@ -54,7 +54,7 @@ def activation_bytes(config: BackboneConfig, length: float) -> float:
     return 16 * config.products / config.width  # a few arrays for the outputs of each product
 
 
-@activation_bytes.register
+@activation_bytes.register  # type: ignore[misc]
 def _(config: TransformerConfig, length: float) -> float:
     layer: float = 2 * (10 * config.width + 2 * config.mlp_width)
     keys, layers = keys_seen(config, length), config.layers + config.encoder_layers
