@@ -40,9 +40,8 @@ class BottleneckBlock(nn.Module):
         attention = Attention(inner, self.depth, name="attention")
         attended = attention(asking, view._replace(values=x), noise.at(2), mask, keep_maps)
         y = norm("attention", narrowed("narrow") + attended.states)
-        for n in range(config.mlps):
-            y = norm(f"mlp_{n}", y + MLP(inner, name=f"mlp_{n}")(y))
+        for name in (*(f"mlp_{n}" for n in range(config.mlps - 1)), "mlp"):
+            y = norm(name, y + MLP(inner, name=name)(y))
         y = Dense(config.width, config.init_std, ("inputs", "width"), name="widen")(y)
-        return attended._replace(
-            states=norm("widen", x + noise.at(1).drop(y, config.dropout))
-        ), None
+        y = norm("widen", x + noise.at(1).drop(y, config.dropout))
+        return attended._replace(states=y), None

@@ -24,7 +24,10 @@ MOBILEBERT = replace(
         norm="affine",
         dropout=0.0,
     ),
+    pooler=None,
 )
+# The published student has no pooler. Its teacher has BERT's, as has transformers' default.
+POOLED_MOBILEBERT = replace(MOBILEBERT, name="pooled_mobilebert", pooler=BERT.pooler)
 TEACHER = dict(
     bottleneck=1024, narrow_queries=False, mlps=1, activation="gelu_tanh", norm="layer", dropout=0.1
 )
