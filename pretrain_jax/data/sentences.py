@@ -8,10 +8,10 @@ from pathlib import Path
 from pretrain_jax.data import columns, readers, tables
 from pretrain_jax.data.items import Item, Reading
 from pretrain_jax.data.tables import Table
+from pretrain_jax.data.treebanks import CONLLU, read_treebank
 from pretrain_jax.errors import require
 from pretrain_jax.text.words import HAN
 
-CONLLU = "id form lemma upos xpos feats head deprel deps misc".split()
 _ID = re.compile(r"\d+([-.]\d+)?\t[^\t]*\t")
 _WORD = re.compile(rf"[{HAN}]|[^\W{HAN}]+(?:['’.-][^\W{HAN}]+)*|\S")
 
@@ -47,21 +47,9 @@ def read_trees(name: str, reading: Reading) -> Iterator[Item]:
     if not reading.labelled:
         yield from read_tagged(name, reading)
         return
-    for table in _sentences(name, reading) or ():
-        require(table.columns[0] == "id", f"{name} is not CoNLL-U, which `parse` trains on.")
-        arcs = []
-        for number, row in table.rows:
-            is_arc = len(row) > 7 and row[6].isdigit() and int(row[6]) <= len(table.rows)
-            require(
-                is_arc and row[7] != "_", f"{table.where(number)} has no valid head or relation."
-            )
-            arcs.append((int(row[6]), row[7]))
-        where = table.where(table.rows[0][0])
-        for word in range(1, len(arcs) + 1):
-            for _ in arcs:
-                word = word and arcs[word - 1][0]
-            require(word == 0, f"{where}: this sentence's heads form a cycle.")
-        yield Item(where, words=[row[1] for _, row in table.rows], label=arcs)
+    for tree in read_treebank(Path(name), reading.encoding):
+        arcs = list(zip(tree.heads, tree.relations, strict=True))
+        yield Item(tree.where, words=tree.words, label=arcs)
 
 
 def _sentences(name: str, reading: Reading) -> list[Table] | None:

@@ -9,7 +9,6 @@ import jax
 from pretrain_jax.attention import Mask, same_document
 from pretrain_jax.layers.attention import Attended, Attention, States, View, attention_class
 from pretrain_jax.layers.basic import ACTIVATIONS, Dense, Norm, in_chunks
-from pretrain_jax.layers.cache import LayerCache
 from pretrain_jax.layers.config import TransformerConfig
 from pretrain_jax.noise import Noise
 from pretrain_jax.sharding import constrain
@@ -56,20 +55,20 @@ class Block(nn.Module):
         mask: Mask,
         keep_maps: bool = False,
         cross: View | None = None,
-    ) -> tuple[Attended, LayerCache | None]:
-        """Also returns the keys and values that it made of `cross`, the encoder's states."""
+    ) -> tuple[Attended, Attended | None]:
+        """The second result is that of attending to `cross`, the encoder's states."""
 
         def add(x: States, y: States, norm: Norm) -> States:
             x = constrain(x + y, "batch")
             return norm(x) if self.config.norm_place == "post" else x
 
-        attended, projected = self.attend(x, view, noise, mask, keep_maps), None
+        attended, consulted = self.attend(x, view, noise, mask, keep_maps), None
         x = add(x, attended.states, self.attention_norm)
         if cross is not None:
-            y, projected = self.consult(x, cross, noise)
-            x = add(x, y, self.cross_norm)
+            consulted = self.consult(x, cross, noise, keep_maps)
+            x = add(x, consulted.states, self.cross_norm)
         x = add(x, self.feed(x, noise), self.mlp_norm)
-        return attended._replace(states=x), projected
+        return attended._replace(states=x), consulted
 
     def attend(
         self, x: States, view: View, noise: Noise, mask: Mask, keep_maps: bool = False
@@ -82,16 +81,17 @@ class Block(nn.Module):
         attended = self.attention(x, view, noise.at(2), mask, keep_maps)
         return attended._replace(states=noise.at(0).drop(attended.states, config.dropout))
 
-    def consult(self, x: States, cross: View, noise: Noise) -> tuple[States, LayerCache | None]:
+    def consult(self, x: States, cross: View, noise: Noise, keep_maps: bool) -> Attended:
         assert cross.keys is not None
         y = self.cross_norm(x) if self.config.norm_place == "pre" else x
         # The beams of one source are its row's queries, so that its keys are not repeated.
         rows = len(cross.keys.slot)
         y, queries = jax.tree.map(lambda a: a.reshape(rows, -1, *a.shape[2:]), (y, cross.queries))
         found = self.cross_attention(
-            y, cross._replace(queries=queries), noise.at(3), same_document()
+            y, cross._replace(queries=queries), noise.at(3), same_document(), keep_maps
         )
-        return noise.at(4).drop(found.states.reshape(x.shape), self.config.dropout), found.cache
+        y = noise.at(4).drop(found.states.reshape(x.shape), self.config.dropout)
+        return found._replace(states=y)
 
     def feed(self, x: States, noise: Noise) -> States:
         config = self.config

@@ -14,7 +14,7 @@ from pretrain_jax.layers.attention import Attended, States, View
 from pretrain_jax.layers.basic import Norm, normal, parameter
 from pretrain_jax.layers.block import Block
 from pretrain_jax.layers.bottleneck import BottleneckBlock
-from pretrain_jax.layers.cache import Cache, Encoded, LayerCache, Memory
+from pretrain_jax.layers.cache import Cache, Encoded, Memory
 from pretrain_jax.layers.config import TransformerConfig
 from pretrain_jax.noise import Noise
 
@@ -28,6 +28,7 @@ class Output(NamedTuple):
     cache: Cache | None
     source: Encoded | None  # with each layer's keys and values, for the next step of decoding
     scores: tuple[Float[Array, "batch heads n k"], ...] = ()  # `attention`, before the softmax
+    cross_attention: tuple[Float[Array, "batch heads n k"], ...] = ()  # to the source, if asked for
 
 
 class Stack(nn.Module):
@@ -81,7 +82,7 @@ class Stack(nn.Module):
 
         blocks = [self.layer[n % len(self.layer)] for n in range(config.layers)]
         states, results = [x], []
-        projected: list[LayerCache | None] = []
+        consulted: list[Attended] = []
         if config.reversible:
             is_plain = keep_attention or keep_layers or cache is not None or self.is_initializing()
             views = list(map(inputs, range(config.layers)))
@@ -100,8 +101,8 @@ class Stack(nn.Module):
             cross = View(tokens, source.tokens, source.states) if source else None
             if source and cross and source.layers:
                 cross = cross._replace(projected=source.layers[n])
-            result, made = block(x, view, own, masks[n], keep_attention, cross)
-            results, projected = [*results, result], [*projected, made]
+            result, found = block(x, view, own, masks[n], keep_attention, cross)
+            results, consulted = [*results, result], [*consulted, found] if found else []
             states.append(result.states)
         if config.norm_place == "pre":
             states[-1] = self.final_norm(states[-1])
@@ -110,8 +111,9 @@ class Stack(nn.Module):
             tuple(states),
             tuple(result.maps.weights for result in results if result.maps),
             cache and Cache(cache.tokens, tuple(r.cache for r in results if r.cache)),
-            source and source.replace(layers=tuple(projected)),
+            source and source.replace(layers=tuple(found.cache for found in consulted)),
             tuple(result.maps.scores for result in results if result.maps),
+            tuple(found.maps.weights for found in consulted if found.maps),
         )
 
 

@@ -67,12 +67,24 @@ class Transformer(Stack):
         self, ids: Int[Array, "batch k"], tokens: Tokens, key: Key[Array, "*batch"] | None = None
     ) -> Encoded:
         """The `source` of an encoder-decoder. A document there is seen by the one of its number."""
+        return Encoded(self.read(ids, tokens, key).states, tokens)
+
+    def read(
+        self,
+        ids: Int[Array, "batch n"],
+        tokens: Tokens,
+        key: Key[Array, "*batch"] | None = None,
+        **options: Any,
+    ) -> Output:
+        """Runs the layers that read a text: the encoder, if there is one."""
+        if not self.config.encoder_layers:
+            return self(ids, tokens, key=key, **options)
         noise = Noise.of(key, len(ids))
         if self.config.source_layers:
             vectors = self.source_encoder(ids, tokens, key=noise.at(-5)).states
         else:
             vectors = self.embeddings.vectors(ids)
-        return Encoded(self.encoder(vectors, tokens, key=noise.at(-4)).states, tokens)
+        return self.encoder(vectors, tokens, key=noise.at(-4), **options)
 
 
 def _after_extra(tokens: Tokens, count: int) -> Tokens:
