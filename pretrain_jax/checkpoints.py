@@ -5,6 +5,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
+import jax
 import orbax.checkpoint as ocp
 from jaxtyping import PyTree
 from orbax.checkpoint import checkpoint_managers as policies
@@ -58,10 +59,19 @@ class Saver:
 
 
 def restore(folder: Path, step: int, name: str, like: PyTree) -> PyTree:
-    """One tree of a checkpoint, laid out as `like` says, whatever mesh it was saved from."""
+    """One tree of a checkpoint, laid out as `like` says, whatever mesh it was saved from.
+
+    What `like` lacks stays unread, such as the projections that a student was trained with.
+    """
+    layout = ocp.checkpoint_utils.construct_restore_args(like)
+    wanted = ocp.args.PyTreeRestore(like, restore_args=layout, partial_restore=True)
     try:
-        with ocp.StandardCheckpointer() as checkpointer:
-            return checkpointer.restore(folder / str(step) / name, like)
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            tree = checkpointer.restore(folder / str(step) / name, wanted)
+        for path, leaf in jax.tree.leaves_with_path(tree):
+            if isinstance(leaf, jax.ShapeDtypeStruct):  # orbax hands back what it did not find
+                raise LookupError(f"It lacks {jax.tree_util.keystr(path)}.")
+        return tree
     except Exception as error:  # orbax wraps what tensorstore raises in a bare Exception
         raise UserError(
             f"Cannot read the checkpoint {folder / str(step)}: {str(error)[:300]}\n"

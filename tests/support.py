@@ -39,6 +39,7 @@ SMALL = SHAPED | {"tokenizer.vocab_size": 300}
 SMALL_PATTERNS = {
     "modern_bert": {"masks": ("full()", "sliding_window(2)")},
     "mobilebert": {"bottleneck": 8, "mlps": 2},
+    "pooled_mobilebert": {"bottleneck": 8, "mlps": 2},
     "longformer": {"masks": (longformer.pattern(2),)},
     "bigbird": {"masks": (bigbird.itc(2, 1),)},
     "reformer": reformer.layers([False, True], 4, rounds=2)

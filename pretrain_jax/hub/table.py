@@ -67,6 +67,8 @@ class Table:
     aliases: tuple[str, ...] = ()  # further names of the token table
     # Tensors that every class holds, and some never use.
     idle: Callable[[TransformerConfig], Mapping[str, Shape]] = lambda config: {}
+    # The key in `TABLES` of another table for this config of theirs, or "".
+    variant: Callable[[Mapping[str, Any]], str] = lambda theirs: ""
 
     def keys(self, field: str) -> tuple[str, ...]:
         keys = self.fields[field]

@@ -102,7 +102,7 @@ def _identify(theirs: dict[str, Any]) -> tuple[Table, str]:
     require(
         kind in TABLES, f"model_type {kind!r} is not supported. These are: {', '.join(TABLES)}."
     )
-    table = TABLES[str(kind)]
+    table = TABLES[TABLES[str(kind)].variant(theirs) or str(kind)]
     architecture = (theirs.get("architectures") or ["Model"])[0]
     # By its ending, since many an XLM-R calls itself a RoBERTa.
     endings = [name for name in table.classes if architecture.endswith(name)]

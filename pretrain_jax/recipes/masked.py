@@ -78,6 +78,16 @@ def mlm_terms(losses: jax.Array, batch: Batch) -> Terms:
     }
 
 
+def masked_terms(bound: Model, states: jax.Array, batch: Batch, pair_task: str | None) -> Terms:
+    terms = mlm_terms(bound.token_losses(gather(states, batch["slots"]), batch["targets"]), batch)
+    if pair_task:
+        logits = bound.pair_logits(gather(states, batch["pair_slot"]))
+        labels, is_pair = batch["pair_label"], batch["is_pair"]
+        terms[f"{pair_task}_loss"] = Term.of(cross_entropy(logits, labels), is_pair)
+        terms[f"{pair_task}_accuracy"] = Term.of(jnp.argmax(logits, -1) == labels, is_pair, 0)
+    return terms
+
+
 def masked_lm(
     config: ConfigDict,
     model: Model,
@@ -95,15 +105,7 @@ def masked_lm(
     def loss(params: Params, batch: Batch, keys: jax.Array | None) -> Terms:
         bound, tokens = model.bind(params), tokens_of(batch)
         states = bound(batch["ids"], tokens, key=keys, mask=mask).states
-        terms = mlm_terms(
-            bound.token_losses(gather(states, batch["slots"]), batch["targets"]), batch
-        )
-        if pair_task:
-            logits = bound.pair_logits(gather(states, batch["pair_slot"]))
-            labels, is_pair = batch["pair_label"], batch["is_pair"]
-            terms[f"{pair_task}_loss"] = Term.of(cross_entropy(logits, labels), is_pair)
-            terms[f"{pair_task}_accuracy"] = Term.of(jnp.argmax(logits, -1) == labels, is_pair, 0)
-        return terms
+        return masked_terms(bound, states, batch, pair_task)
 
     def check(corpus: Corpus, rows: Rows) -> None:
         require(

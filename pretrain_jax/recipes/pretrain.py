@@ -15,6 +15,7 @@ from pretrain_jax.data.prepare import Settings
 from pretrain_jax.data.sources import Data
 from pretrain_jax.errors import require
 from pretrain_jax.hub.checkpoint import open_checkpoint
+from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.hub.transfer import starting_params
 from pretrain_jax.hub.workdirs import describe
 from pretrain_jax.models.cost import training_flops
@@ -39,20 +40,23 @@ def pretrain(
     *,
     overrides: Mapping[str, Any] | None = None,
     tokenizer: Tokenizer | files.PathLike | None = None,
-    start: files.PathLike | None = None,
+    start: files.PathLike | Checkpoint | None = None,
     encoding: str = "utf-8",
     text: str = "",
+    adapt: Callable[[Recipe], Recipe] = lambda recipe: recipe,
+    loop: Callable[..., Any] = train,
 ) -> dict[str, Any]:
     """Trains in `workdir`, or resumes there, and returns the first and last losses.
 
     `config` is `NAME[:SIZE]` or a config. `start` is a model to continue from. `text` names the
-    field that holds the text, in data that has fields.
+    field that holds the text, in data that has fields. `distill` passes `adapt` and `loop`.
     """
     runtime.start()
     plain = configs.get_config(config) if isinstance(config, str) else config
     if "trainer" in plain:  # a model that is no network over rows of tokens, such as word vectors
         options = dict(tokenizer=tokenizer, start=start, encoding=encoding, text=text)
         return find_trainer(plain.trainer)(plain, workdir, data, overrides=overrides, **options)
+    require("distill" not in plain or loop is not train, "This config is for `distill --teacher`.")
     require(not (start and tokenizer), "--from brings its own tokenizer. Leave out --tokenizer.")
     origin = open_checkpoint(start) if start else None
     config = setup.resolve_config(config, overrides or {}, origin)
@@ -75,7 +79,7 @@ def pretrain(
         model = setup.model_for(config, tokenizer, origin)
         route = model.config.route  # how the run is computed stays out of its record
         model = setup.with_route(model, config.length, config.get("short_length", 2))
-        recipe = find_recipe(config.recipe)(config, model, tokenizer)
+        recipe = adapt(find_recipe(config.recipe)(config, model, tokenizer))
         require(
             not origin or "lm" not in recipe.model.heads or "lm" in origin.model.heads,
             f"{start} has no masked-LM head, so its pre-training cannot be continued.",
@@ -112,7 +116,7 @@ def pretrain(
                 return params
             return with_head_start(params, model.config, texts)
 
-        train(config, folder, mesh, recipe.model.shapes(), first_params, stages)
+        loop(config, folder, mesh, recipe.model.shapes(), first_params, stages)
         return _outcome(folder)
 
 

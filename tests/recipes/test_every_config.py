@@ -11,7 +11,8 @@ from pretrain_jax import evaluate, load, pretrain
 from pretrain_jax.recipes.report import costs
 from tests.support import assert_trees_close, finish, flags, logged, slow_but, small_run, spawn
 
-NAMES = [name for name in configs.names() if "recipe" in configs.get_config(name)]
+RECIPES = [name for name in configs.names() if "recipe" in configs.get_config(name)]
+NAMES = [name for name in RECIPES if "distill" not in configs.get_config(name)]  # no teacher here
 # With the pre-training heads. `parity/test_parameters.py` compares every size with transformers.
 PARAMETERS = {
     "bert:base": 110_106_428,
