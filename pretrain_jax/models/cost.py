@@ -3,21 +3,21 @@
 import functools
 import math
 import statistics
+from typing import Any
 
 import jax
 
 from pretrain_jax.attention import Tokens, cover
 from pretrain_jax.layers import TransformerConfig
-from pretrain_jax.layers.backbone import BackboneConfig
 
 
 @functools.singledispatch
-def training_flops(config: BackboneConfig, length: int, scored: float) -> float:
+def training_flops(config: Any, length: int, scored: float) -> float:
     """For one token, forward and backward. `scored` is the share of tokens that are predicted."""
     return 6 * (config.products + scored * config.width * config.vocab_size)
 
 
-@training_flops.register  # type: ignore[misc]
+@training_flops.register
 def _(config: TransformerConfig, length: int, scored: float) -> float:
     inner = config.heads * config.head_size
     layer = config.width * (4 * inner + (2 + config.gated) * config.mlp_width)
@@ -49,12 +49,12 @@ def state_bytes(parameters: int, shards: int) -> float:
 
 
 @functools.singledispatch
-def activation_bytes(config: BackboneConfig, length: float) -> float:
+def activation_bytes(config: Any, length: float) -> float:
     """Roughly what one token keeps for the backward pass in bfloat16."""
     return 16 * config.products / config.width  # a few arrays for the outputs of each product
 
 
-@activation_bytes.register  # type: ignore[misc]
+@activation_bytes.register
 def _(config: TransformerConfig, length: float) -> float:
     layer: float = 2 * (10 * config.width + 2 * config.mlp_width)
     keys, layers = keys_seen(config, length), config.layers + config.encoder_layers
