@@ -10,7 +10,7 @@ from pretrain_jax.models.electra import ELECTRA
 from pretrain_jax.models.family import Family
 from pretrain_jax.models.gpt import GPT, GPT2
 from pretrain_jax.models.longformer import LONGFORMER
-from pretrain_jax.models.mobilebert import MOBILEBERT
+from pretrain_jax.models.mobilebert import MOBILEBERT, POOLED_MOBILEBERT
 from pretrain_jax.models.model import Model, Params
 from pretrain_jax.models.modern_bert import MODERN_BERT
 from pretrain_jax.models.reformer import REFORMER
@@ -35,6 +35,7 @@ __all__ = [
     "LONGFORMER",
     "MOBILEBERT",
     "MODERN_BERT",
+    "POOLED_MOBILEBERT",
     "REFORMER",
     "ROBERTA",
     "T5",

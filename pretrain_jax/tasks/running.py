@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,37 +13,52 @@ from jaxtyping import Array
 from pretrain_jax import runtime
 from pretrain_jax.attention import Tokens
 from pretrain_jax.data.items import Item
+from pretrain_jax.layers import Output
 from pretrain_jax.models import Params
 from pretrain_jax.objectives.losses import Term
 from pretrain_jax.tasks.batches import Batches, largest, padded
 from pretrain_jax.tasks.packing import bucket, chunks, map_packed
-from pretrain_jax.tasks.task import Answer, Encoded, Task
+from pretrain_jax.tasks.task import Answer, Encoded, Targets, Task
 from pretrain_jax.training.step import Batch, Objective, Terms, add_terms, summarise
 
 _LOSSES_AT_ONCE = 128
+
+
+class Pass(NamedTuple):
+    """A batch from `Batches` on its way through the model, with its groups joined."""
+
+    ids: Array
+    tokens: Tokens
+    targets: Targets
+    output: Output
+    picked: Array  # what the head gives at each example's slots
+
+
+def forward(task: Task, params: Params, batch: Batch, keys: Array | None, **options: Any) -> Pass:
+    """Takes the options of `Transformer`."""
+    groups, rows, _ = batch["ids"].shape
+    ids, tokens, targets = jax.tree.map(
+        lambda x: x.reshape(-1, *x.shape[2:]), (batch["ids"], batch["tokens"], batch["targets"])
+    )
+    keys = None if keys is None else jax.vmap(lambda k: jax.random.split(k, rows))(keys).ravel()
+    bound, frozen = task.model.bind(params), task.config.frozen
+    output = bound(ids, tokens, key=None if frozen else keys, **options)
+    output = jax.lax.stop_gradient(output) if frozen else output
+    outputs = task.outputs(bound, output.states, keys).astype(jnp.float32)
+    outputs = outputs.reshape(groups, -1, outputs.shape[-1])
+    picked = jax.vmap(lambda outputs, slots: outputs[slots])(outputs, batch["targets"]["slots"])
+    return Pass(ids, tokens, targets, output, picked.reshape(-1, *picked.shape[2:]))
 
 
 def objective(task: Task) -> Objective:
     """The loss of a batch from `Batches`."""
 
     def loss(params: Params, batch: Batch, keys: Array | None) -> Terms:
-        groups, rows, _ = batch["ids"].shape
-        ids, tokens, targets = jax.tree.map(
-            lambda x: x.reshape(-1, *x.shape[2:]), (batch["ids"], batch["tokens"], batch["targets"])
-        )
-        keys = None if keys is None else jax.vmap(lambda k: jax.random.split(k, rows))(keys).ravel()
-        bound, frozen = task.model.bind(params), task.config.frozen
-        states = bound(ids, tokens, key=None if frozen else keys).states
-        states = jax.lax.stop_gradient(states) if frozen else states
-        outputs = task.outputs(bound, states, keys).astype(jnp.float32)
-        outputs = outputs.reshape(groups, -1, outputs.shape[-1])
-        picked = jax.vmap(lambda outputs, slots: outputs[slots])(outputs, batch["targets"]["slots"])
-        terms = task.loss(
-            params, picked.reshape(-1, *picked.shape[2:]), targets["present"], targets
-        )
+        ids, tokens, targets, output, picked = forward(task, params, batch, keys)
+        terms = task.loss(params, picked, targets["present"], targets)
         if task.config.lm_weight:  # GPT's auxiliary loss
             has_next = tokens.valid[:, 1:] & (tokens.document[:, 1:] == tokens.document[:, :-1])
-            losses = bound.token_losses(states[:, :-1], ids[:, 1:])
+            losses = task.model.bind(params).token_losses(output.states[:, :-1], ids[:, 1:])
             terms["lm_loss"] = Term.of(losses, has_next, task.config.lm_weight)
         return terms
 
@@ -65,14 +80,14 @@ class Runner:
 
     def predict(self, params: Params, items: Iterable[Item]) -> Iterator[tuple[Item, Answer]]:
         heads = self._heads(params)
-        for item, encoded, picked in self._picked(params, items):
+        for item, encoded, picked in self.picked(params, items):
             yield item, self.task.answer(heads, item, encoded, picked)
 
     def evaluate(self, params: Params, items: Sequence[Item]) -> dict[str, Any]:
         task, heads = self.task, self._heads(params)
         answers: list[Answer] = []
         terms = []
-        for chunk in chunks(self._picked(params, items), _LOSSES_AT_ONCE):
+        for chunk in chunks(self.picked(params, items), _LOSSES_AT_ONCE):
             answers += [task.answer(heads, *example) for example in chunk]
             arrays = [
                 (picked, np.ones(encoded.slots.shape, bool), task.targets(item, encoded))
@@ -88,7 +103,7 @@ class Runner:
         heads = {name: params["params"][name] for name in self.task.model.heads if name != "lm"}
         return jax.device_get(self.gathered(heads))
 
-    def _picked(
+    def picked(
         self, params: Params, items: Iterable[Item]
     ) -> Iterator[tuple[Item, Encoded, np.ndarray]]:
         encoded = ((item, self.task.encode(item)) for item in items)
