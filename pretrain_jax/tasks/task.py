@@ -11,7 +11,9 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from ml_collections import ConfigDict
 
 from pretrain_jax.attention import Tokens
+from pretrain_jax.data import catalogue
 from pretrain_jax.data.items import Item, Reading
+from pretrain_jax.data.sources import find_files
 from pretrain_jax.errors import UserError, require
 from pretrain_jax.models import Model, Params
 from pretrain_jax.models.habits import Habits
@@ -35,9 +37,11 @@ class Job(abc.ABC):
     """What every task has: its files, its heads, and its examples as tokens."""
 
     metrics: tuple[str, ...]  # its scores; the first picks the best checkpoint
+    mixes = False  # whether TASK=FILE names one task of a mixture
 
     def __init__(self, model: Model, tokenizer: Tokenizer, config: ConfigDict) -> None:
-        self.model, self.tokenizer, self.config, self.cuts = model, tokenizer, config, Cuts()
+        self.model, self.config, self.cuts = model, config, Cuts()
+        self.tokenizer = tokenizer
         limit = model.config.max_length
         self.length = config.length or min(limit, 512 if model.packs else 4096)
         require(
@@ -48,6 +52,11 @@ class Job(abc.ABC):
     @staticmethod
     @abc.abstractmethod
     def read(name: str, reading: Reading) -> Iterator[Item]: ...
+
+    @classmethod
+    def read_all(cls, names: Sequence[str], reading: Reading) -> Iterator[Item]:
+        for name in files_of(names):
+            yield from cls.read(name, reading)
 
     @staticmethod
     @abc.abstractmethod
@@ -135,6 +144,13 @@ class Task(Job):
         pieces = [piece._replace(leading=leading) for piece in pieces]
         ends = np.cumsum([len(piece.ids) for piece in pieces])
         return Encoded(pieces, ends - 1 if self.model.family.summary else np.r_[0, ends[:-1]])
+
+
+def files_of(names: Sequence[str]) -> list[str]:
+    """With folders and globs spelt out."""
+    return [
+        str(f) for n in names for f in ([n] if n.startswith(catalogue.PREFIX) else find_files(n))
+    ]
 
 
 def label_names(labels: Iterable[str]) -> list[str]:

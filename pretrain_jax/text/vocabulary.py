@@ -41,10 +41,20 @@ def count_words(texts: Iterable[str], lowercase: bool) -> collections.Counter[st
     return counts
 
 
-def train_words(lines: Sequence[str], size: int, lowercase: bool) -> tokenizers.Tokenizer:
+def frequent_words(
+    texts: Iterable[str], lowercase: bool, most: int | None = None, least: int = 1
+) -> list[str]:
     """The most frequent first. A Chinese word that is too rare counts for its characters."""
-    counts, room = count_words(lines, lowercase), size - len(SPECIAL)
-    for word, count in counts.most_common()[room:]:
+    counts = count_words(texts, lowercase)
+
+    def kept() -> list[str]:
+        return [word for word, count in counts.most_common(most) if count >= least]
+
+    for word, count in counts.most_common()[len(kept()) :]:
         if len(word) > 1 and HAN_RUN.fullmatch(word):
-            counts.update(dict.fromkeys(word, count))
-    return word_backend((word for word, _ in counts.most_common(room)), lowercase)
+            counts.update(word * count)
+    return kept()
+
+
+def train_words(lines: Sequence[str], size: int, lowercase: bool) -> tokenizers.Tokenizer:
+    return word_backend(frequent_words(lines, lowercase, size - len(SPECIAL)), lowercase)
