@@ -27,6 +27,8 @@ def corpus_file(tmp_path_factory):
     path.write_text("\n\n".join(stories(200)), encoding="utf-8")
     path.with_name("thesaurus.txt").write_text("cat heron miller\nriver bridge letter\n")
     path.with_name("loud.txt").write_text("\n\n".join(stories(150, seed=1)).upper(), "utf-8")
+    lines = [story.partition(".")[0] for story in stories(300)]
+    path.with_name("pairs.tsv").write_text("\n".join(f"{s}\t{s.upper()}" for s in lines), "utf-8")
     return path
 
 

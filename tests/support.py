@@ -33,7 +33,13 @@ SHAPED = {
     "model.attention_dropout": 0.1,
 }
 SMALL = SHAPED | {"tokenizer.vocab_size": 300}
-
+ATTENTION = ("model.heads", "model.attention_dropout")
+BEFORE_BERT = {
+    "ffnn": {},
+    "lstm": {},
+    "elmo": {"model.cells": 24, "model.spans": (2,), "model.channels": (8,), "negatives": 32},
+    "cove": {"model.embed_width": 8},
+}
 
 # Small enough that a few tokens reach beyond a window, block or chunk.
 SMALL_PATTERNS = {
@@ -90,7 +96,11 @@ def small_model(family, *heads, **fields):
 
 def small_run(name, corpus_file):
     """The data and the fields for a few steps of a config's `tiny`."""
-    parts = [f"quiet={corpus_file}", f"loud={corpus_file.with_name('loud.txt')}"]
+    loud = corpus_file.with_name("loud.txt")
+    parts = [f"quiet={corpus_file}", f"loud={loud}"]
+    if name in BEFORE_BERT:
+        data = f"en+up={corpus_file.with_name('pairs.tsv')}" if name == "cove" else corpus_file
+        return [data], {k: v for k, v in SMALL.items() if k not in ATTENTION} | BEFORE_BERT[name]
     narrow = {"model.embed_width": 8, "model.heads": 4}
     one_of_each = {"model.encoder_layers": 1}
     own = {

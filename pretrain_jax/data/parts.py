@@ -14,7 +14,7 @@ from pretrain_jax.errors import UserError, require
 
 MAX_PARTS = 1000
 Parts = dict[str, Source | Corpus]  # a corpus that is not in parts has the one name ""
-_NAMED = re.compile(r"(\w[\w .+-]*)=(.*)")
+_NAMED = re.compile(r"(\w[\w .,'+-]*?)[ :]*=(.*)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +42,12 @@ def languages(part: str) -> list[str]:
     return part.split("+")
 
 
+def named_path(given: str) -> tuple[str, str]:
+    """The halves of NAME=PATH. A plain path has the name ""."""
+    named = None if Path(given).exists() else _NAMED.fullmatch(given)
+    return (named[1], named[2]) if named else ("", given)
+
+
 def find_parts(data: Data | None, encoding: str, field: str, mixture: Mixture) -> Parts:
     groups: dict[str, list[str]] = {}
     names = as_names(data)
@@ -49,8 +55,7 @@ def find_parts(data: Data | None, encoding: str, field: str, mixture: Mixture) -
     are_parts = mixture.weights or (are_folders and mixture.exponent != 1)
     own = [_name([Path(name).absolute().name]) for name in names]
     for number, given in enumerate(names):
-        named = None if Path(given).exists() else _NAMED.fullmatch(given)
-        name, path = named.groups() if named else ("", given)
+        name, path = named_path(given)
         if are_parts and not name and not mixture.by:
             name = own[number] if len(set(own)) == len(own) else str(number + 1)
         require(path, f"The part {name} names no file.")

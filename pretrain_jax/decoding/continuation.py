@@ -21,7 +21,7 @@ def _decoder(
     bound: Model, prompts: History, new: int, source: Encoded | None = None
 ) -> tuple[Step, Start]:
     tokens, length = room_after(prompts, new), prompts.shape[1]
-    empty = Cache.empty(bound.config, tokens)
+    empty = bound.empty_cache(tokens)
     first = bound(
         jnp.maximum(prompts, 0), tokens.take(jnp.s_[:, :length]), cache=empty, source=source
     )
@@ -52,9 +52,7 @@ def _masked(bound: Model, prompts: History, new: int, mask_id: int) -> tuple[Ste
     def step(cache: Cache, token: Int[Array, " batch"], slot: Array) -> tuple[Scores, PyTree]:
         return run(cache, token[:, None], slot + jnp.arange(2))
 
-    logits, cache = run(
-        Cache.empty(bound.config, tokens), jnp.maximum(prompts, 0), slice(length + 1)
-    )
+    logits, cache = run(bound.empty_cache(tokens), jnp.maximum(prompts, 0), slice(length + 1))
     # Repeats are counted in the target alone, since a summary should copy from its source.
     return step, Start(jnp.where(prompts < 0, -1, logits.shape[1]), logits, cache)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pretrain_jax.attention.attend import ROUTES
 from pretrain_jax.errors import choose, require
+from pretrain_jax.layers.backbone import DTYPES
 from pretrain_jax.layers.basic import ACTIVATIONS
 
 _CHOICES = {
@@ -13,7 +14,7 @@ _CHOICES = {
     "positions": ("learned", "sinusoidal", "axial", "rotary", "bucketed", "relative"),
     "norm": ("layer", "unbiased", "rms", "affine"),
     "norm_place": ("pre", "post"),
-    "dtype": ("auto", "float32", "bfloat16", "float16"),
+    "dtype": DTYPES,
     "route": ROUTES,
 }
 

@@ -1,14 +1,11 @@
 """The fields by which Transformer families differ."""
 
 import dataclasses
-from typing import Any
-
-import jax
-import jax.numpy as jnp
 
 from pretrain_jax.attention import Mask, parse_mask, same_document
 from pretrain_jax.attention.masks import Scattered
 from pretrain_jax.errors import UserError, require
+from pretrain_jax.layers.backbone import BackboneConfig
 from pretrain_jax.layers.checks import check
 
 _LISTS = {"masks": str, "languages": str, "rotary_bases": float}
@@ -31,7 +28,7 @@ TRAINING_FIELDS = (
 
 
 @dataclasses.dataclass(frozen=True)
-class TransformerConfig:
+class TransformerConfig(BackboneConfig):
     """The defaults are BERT-base's. The layers take `masks` and the like in turn."""
 
     vocab_size: int = 30_522
@@ -106,9 +103,6 @@ class TransformerConfig:
                 raise UserError(f"model.{name} takes numbers.") from None
         check(self)
 
-    def replace(self, **fields: Any) -> "TransformerConfig":
-        return dataclasses.replace(self, **fields)
-
     def mask(self, depth: int) -> Mask:
         return parse_mask(self.masks[depth % len(self.masks)]) & same_document()
 
@@ -131,10 +125,6 @@ class TransformerConfig:
         return round((self.bottleneck or self.width) * self.mlp_ratio)
 
     @property
-    def table_width(self) -> int:
-        return self.embed_width or self.width
-
-    @property
     def sum_width(self) -> int:
         """Where tokens and positions are added up, and where the LM head scores."""
         return self.width if self.trigrams else self.table_width
@@ -142,9 +132,3 @@ class TransformerConfig:
     @property
     def residual_std(self) -> float:
         return self.init_std * ((2 * self.layers) ** -0.5 if self.scale_residual_init else 1)
-
-    @property
-    def compute_dtype(self) -> jnp.dtype:
-        if self.dtype != "auto":
-            return jnp.dtype(self.dtype)
-        return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")

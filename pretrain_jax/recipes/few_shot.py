@@ -63,7 +63,7 @@ class FewShot:
         self.loaded = load(model, dtype=dtype)
         shape = self.loaded.model
         require(
-            shape.family.is_decoder and not shape.config.encoder_layers,
+            shape.is_decoder_only,
             "Few-shot use needs a decoder.",
         )
         answers = self.loaded.tokenizer.ids(

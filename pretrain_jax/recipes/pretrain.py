@@ -61,7 +61,7 @@ def pretrain(
     origin = open_checkpoint(start) if start else None
     config = setup.resolve_config(config, overrides or {}, origin)
     mesh = sharding.make_mesh(**config.mesh)
-    check_mesh(config, mesh, config.model.heads)
+    check_mesh(config, mesh, config.model.get("heads", 0))
     mixture, folder = Mixture(**config.mixture), Workdir(workdir)
     parts = find_parts(data, encoding, text, mixture)
     config.mixture.parts = tuple(filter(None, parts))
@@ -101,20 +101,21 @@ def pretrain(
         }
         runs.begin(folder, record, tokenizer)
         texts = inputs.streams(corpora, mixture, held_out=False)
+        routes = " and ".join(sorted(setup.routes(recipe.model, config.length)))
         say(
             f"{recipe.model.count_params():,} parameters, "
             f"{sum(len(text) for text, _ in texts.values()):,} tokens of text, "
-            f"{mesh.size} {jax.default_backend()} device(s), {model.config.compute_dtype}, "
-            f"{' and '.join(sorted(setup.routes(recipe.model, config.length)))} attention."
+            f"{mesh.size} {jax.default_backend()} device(s), {model.config.compute_dtype}"
+            + (f", {routes} attention." if routes else ".")
         )
         if len(texts) > 1:
             say(", ".join(f"{name} {share:.1%}" for name, (_, share) in texts.items()))
 
         def first_params() -> Any:
             params = starting_params(recipe.model, mesh, config.seed, origin, tokenizer, say)
-            if origin or not config.head_start:
-                return params
-            return with_head_start(params, model.config, texts)
+            if config.head_start and not origin:
+                params = with_head_start(params, model.config, texts)
+            return params if origin else recipe.start(params)
 
         loop(config, folder, mesh, recipe.model.shapes(), first_params, stages)
         return _outcome(folder)

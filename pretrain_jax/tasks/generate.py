@@ -39,9 +39,7 @@ def prompt_layout(model: Model) -> str:
         return model.habits.prompt
     is_able = model.family.is_decoder or model.config.segments > TARGET
     require(is_able, f"{model.family.name} cannot generate, unless trained as UniLM or on seq2seq.")
-    return (
-        "A" if model.family.is_decoder and not model.config.encoder_layers else model.family.single
-    )
+    return "A" if model.is_decoder_only else model.family.single
 
 
 def decoding_for(model: Model, settings: dict[str, Any]) -> Decoding:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,7 +19,7 @@ from pretrain_jax.models import Model, Params
 from pretrain_jax.models.habits import Habits
 from pretrain_jax.objectives.losses import Term
 from pretrain_jax.tasks.packing import Example
-from pretrain_jax.tasks.task import Encoded, Job, Targets
+from pretrain_jax.tasks.task import Encoded, Job, Targets, files_of
 from pretrain_jax.text.template import Template
 from pretrain_jax.text.tokenizer import Tokenizer
 from pretrain_jax.training.step import Batch, Objective, Terms
@@ -30,6 +31,7 @@ def chosen_decoding(config: ConfigDict) -> dict[str, Any]:
 
 class Seq2Seq(Job):
     metrics = ("rougeL", "bleu", "rouge1", "rouge2", "meteor", "cider", "exact_match")
+    mixes = True
 
     def __init__(self, model: Model, tokenizer: Tokenizer, config: ConfigDict) -> None:
         super().__init__(model, tokenizer, config)
@@ -47,6 +49,17 @@ class Seq2Seq(Job):
     @staticmethod
     def read(name: str, reading: Reading) -> Iterator[Item]:
         return files.read_items(name, reading)
+
+    @classmethod
+    def read_all(cls, names: Sequence[str], reading: Reading) -> Iterator[Item]:
+        """Two plain files, perhaps as A,B, are sources and their targets."""
+        names = [n for name in names for n in ([name] if Path(name).exists() else name.split(","))]
+        found = files_of(names)
+        is_two = reading.labelled and len(found) == 2
+        if not (is_two and all(files.is_plain(name, reading.encoding) for name in found)):
+            return super().read_all(names, reading)
+        require(len(names) == 2, f"Give {' and '.join(found)} by name, with the sources first.")
+        return files.read_aligned_items(list(map(Path, found)), reading)
 
     @staticmethod
     def heads(items: Sequence[Item], config: ConfigDict) -> tuple[list[str], list[str]]:

@@ -27,8 +27,8 @@ def steer(
     """As `generate`. `settings` are the fields of `Decoding` and of `Steering`."""
     model, _, tokenizer = loaded
     require(
-        model.family.is_decoder and not model.config.encoder_layers,
-        "Only a decoder can be steered.",
+        model.is_decoder_only and model.is_transformer,
+        "Only a Transformer decoder can be steered.",
     )
     require((words is None) != (label is None), "Steer towards either words or a label.")
     if words is not None:

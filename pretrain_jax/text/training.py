@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 import tokenizers
 
 from pretrain_jax.errors import UserError, choose, require
-from pretrain_jax.text import backends
+from pretrain_jax.text import backends, vocabulary
 from pretrain_jax.text.loading import with_roles
 from pretrain_jax.text.tokenizer import Tokenizer, special_token
 
@@ -156,6 +156,7 @@ KINDS: dict[str, Callable[[list[str], int, bool], tokenizers.Tokenizer]] = {
     "wordpiece": _wordpiece,
     "byte_bpe": _byte_bpe,
     "words": _words,
+    "split_words": vocabulary.train_words,
     "unigram": functools.partial(_sentencepiece, kind="unigram"),
     "bpe": functools.partial(_sentencepiece, kind="bpe"),
 }

@@ -85,14 +85,20 @@ def make_optimizer(
 ) -> optax.GradientTransformation:
     """For parameters whose logical axes are in `shapes`, each at its multiple of the rate."""
     matrices = decays(shapes)
-    return optax.chain(
+    steps_of_all = optax.chain(
         optax.clip_by_global_norm(config.clip) if config.clip else optax.identity(),
         _DIRECTIONS[config.name](config, shapes),
         optax.add_decayed_weights(config.weight_decay, matrices),
         # LAMB moves each matrix by a share of its own size.
         *[optax.masked(optax.scale_by_trust_ratio(), matrices)] * (config.name == "lamb"),
         optax.scale_by_learning_rate(make_schedule(config, steps)),
-        *([optax.stateless(lambda u, _: jax.tree.map(jnp.multiply, u, rates))] if rates else []),
+    )
+    if not rates:
+        return steps_of_all
+    # What has a rate of 0 needs no moments, and has no say in the clipping.
+    return optax.chain(
+        optax.masked(steps_of_all, jax.tree.map(bool, rates)),
+        optax.stateless(lambda u, _: jax.tree.map(jnp.multiply, u, rates)),
     )
 
 
