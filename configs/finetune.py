@@ -11,6 +11,10 @@ jointly, where ours is BERT's.
 `t5` picks checkpoints by exact match, which suits labels; set `metric` for other tasks. It mixes
 tasks by `task_exponent`, where the paper caps their sizes. `bart_translation` keeps BART's
 vocabulary for the source, and its new encoder's table starts as a copy.
+
+`from_scratch` is the default for `--model new:NAME`. `taglm` (Peters et al., 2017; CoNLL-2003 F1
+91.93) is for `new:bilstm` with an `elmo.file`. Its layers are LSTMs where the paper's NER model has
+GRUs, and its two language models share their word layers, as ELMo's do.
 """
 
 from typing import Any
@@ -29,6 +33,9 @@ _SQUAD = {"epochs": 2.0, "length": 384, "stride": 128, "answer_length": 30}
 _RATE, _DECAY = "optimizer.learning_rate", "optimizer.weight_decay"
 _T5 = {"optimizer.name": "adafactor", _RATE: 1e-3, _DECAY: 0.0, "optimizer.decay": "constant"}
 _T5 |= {"optimizer.warmup": 0.0, "optimizer.clip": 0.0}
+_NEW = {"epochs": 10.0, "least_steps": 500, "head_rate": 1.0, _DECAY: 0.0, "accumulate": 1}
+_TAGLM: dict[str, Any] = {"crf": True, "new.layers": 2, "new.width": 600, "new.characters": 30}
+_TAGLM |= {"elmo.at": ("middle",), "elmo.top": True, "optimizer.clip": 5.0}
 
 SIZES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -49,6 +56,8 @@ SIZES: dict[str, dict[str, Any]] = {
         "metric": "bleu",
     },
     "pplm": {"frozen": True, "pooling": "mean", _RATE: 1e-3, "model.dropout": 0.0},
+    "from_scratch": _NEW,
+    "taglm": _NEW | _TAGLM,
 }
 
 
@@ -66,6 +75,13 @@ def get_config(size: str = "default") -> ConfigDict:
     config.lm_weight = 0.0  # of a decoder's auxiliary LM loss
     config.model = ConfigDict({"dropout": -1.0, "attention_dropout": -1.0})  # -1: the model's own
     config.model.update(dtype="auto", remat=False, route="auto")
+
+    # For --model new:NAME. -1 is that backbone's own; `span` is a CNN's, `heads` a Transformer's.
+    shape = "layers width embed_width characters span heads"
+    config.new = ConfigDict(dict.fromkeys(shape.split(), -1))
+    config.vectors = ConfigDict({"file": "", "encoding": "utf-8", "limit": 100_000, "tuned": False})
+    config.elmo = ConfigDict({"file": "", "at": ("input",), "top": False})
+    config.cove = ConfigDict({"file": ""})
 
     config.windows = 8  # classify, regress: a long text's votes; 1 cuts it
     config.both_orders = False  # classify, regress: a pair also votes swapped, as in GPT

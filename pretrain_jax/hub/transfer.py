@@ -1,6 +1,6 @@
 """A run's first weights: new ones, or a checkpoint's under other heads and larger tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -44,6 +44,20 @@ def starting_params(
         if origin:
             report(f"New heads, which start random: {', '.join(new)}.")
     return {"params": parts}
+
+
+def with_vectors(
+    params: Params, model: Model, tokenizer: Tokenizer, words: Sequence[str], vectors: np.ndarray
+) -> Params:
+    """A word of the model's table takes its own vector, or else that of another letter case."""
+    rows = {word.lower(): n for n, word in reversed(list(enumerate(words)))}
+    rows |= {word: n for n, word in reversed(list(enumerate(words)))}
+    pieces = map(tokenizer.piece, range(model.config.vocab_size))
+    found = np.array([rows.get(piece, rows.get(piece.lower(), -1)) for piece in pieces])
+    require(found.max() >= 0, "The word vectors have no word of the model's vocabulary.")
+    arrays, path = flatten_dict(params), ("params", model.backbone_name, "embeddings", "tokens")
+    put = jax.jit(jnp.where, out_shardings=arrays[path].sharding)
+    return unflatten_dict(arrays | {path: put(found[:, None] >= 0, vectors[found], arrays[path])})
 
 
 def _fit(

@@ -76,6 +76,10 @@ class Model(nn.Module):
 
         Without a `source`, an encoder-decoder encodes the ids and decodes them one step behind.
         """
+        if not self.is_transformer:
+            tokens = tokens or Tokens.plain(*ids.shape)
+            asked = any(options.get(name) for name in ("mask", "bias", "memory", "keep_attention"))
+            require(not asked, f"This needs a Transformer, and the model is {self.family.name}.")
         decodes = self.is_initializing() or not self.family.encoder_alone
         if self.config.encoder_layers and options.get("source") is None and decodes:
             tokens = tokens or Tokens.plain(*ids.shape)

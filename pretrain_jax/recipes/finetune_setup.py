@@ -16,13 +16,17 @@ from pretrain_jax.data.parts import Mixture
 from pretrain_jax.errors import require
 from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.models import Model
+from pretrain_jax.recipes.from_scratch import is_new
 from pretrain_jax.tasks.task import Job
 from pretrain_jax.text import template
 from pretrain_jax.training.settings import check_training
 
 
-def resolve_config(config: str | ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
+def resolve_config(
+    config: str | ConfigDict, overrides: Mapping[str, Any], model: object = None
+) -> ConfigDict:
     if isinstance(config, str):
+        config = "from_scratch" if config == "default" and is_new(model) else config
         is_size = ":" not in config and config != "finetune" and not config.endswith(".py")
         config = configs.get_config(f"finetune:{config}" if is_size else config)
     require("epochs" in config, "This is not a fine-tuning config. See `configs finetune`.")
@@ -80,8 +84,10 @@ def with_defaults(config: ConfigDict, origin: Checkpoint, items: Sequence[Item])
 def make_task(
     kind: type[Job], origin: Checkpoint, items: Sequence[Item], config: ConfigDict
 ) -> Job:
-    backbone, family = kind.adapt(origin.model, config), origin.model.family
-    heads, labels = kind.heads(items, config)
+    family, (heads, labels) = origin.model.family, kind.heads(items, config)
+    can_write = family.is_decoder or origin.model.is_transformer
+    require(can_write or "lm" not in heads, f"{family.name} cannot be trained to write.")
+    backbone = kind.adapt(origin.model, config)
     known = {name.casefold() for name in backbone.labels}
     if heads[0] in backbone.heads and known == {name.casefold() for name in labels}:
         labels = list(backbone.labels)  # its head is kept, in its own order
@@ -107,6 +113,8 @@ def rates(config: ConfigDict, model: Model, shapes: PyTree) -> PyTree[float]:
 
     def rate(path: Any, _: Any) -> float:
         part, module = path[1].key, path[2].key
+        if part == model.backbone_name and module in model.config.fixed:
+            return 0.0
         if module == "source_encoder":
             return config.head_rate
         if part not in (model.backbone_name, "lm"):

@@ -96,17 +96,29 @@ def pretraining_config(recipe: str, family: Family, **shape: Any) -> ConfigDict:
     return config
 
 
-def shrink(config: ConfigDict, steps: int, length: int, rate: float) -> None:
+def with_words(config: ConfigDict, rate: float) -> None:
+    """What the models from before BERT share: whole words, and a constant rate without decay."""
+    config.tokenizer.update(kind="split_words", roles=())
+    config.optimizer.update(learning_rate=rate, warmup=0.0, decay="constant", weight_decay=0.0)
+    config.accumulate = 1  # a recurrent layer needs all the rows that it can get
+
+
+def shorten(config: ConfigDict, steps: int, length: int, rate: float) -> None:
     """The settings that every `tiny` shares, for a few minutes on two CPU cores."""
     config.update(steps=steps, length=length, batch_size=max(2, 1024 // length), log_every=100)
     config.update(
         eval_every=steps // 4, checkpoint_every=steps // 2, eval_examples=32_768 // length
     )
-    config.tokenizer.vocab_size, config.head_start = 4096, True
-    config.continues = False
+    config.tokenizer.vocab_size, config.continues = 4096, False
+    config.optimizer.update(learning_rate=rate, warmup=0.05, b2=0.98, bias_correction=True)
+
+
+def shrink(config: ConfigDict, steps: int, length: int, rate: float) -> None:
+    """`shorten`, for a Transformer."""
+    shorten(config, steps, length, rate)
+    config.head_start = True
     config.model.update(layers=2, width=128, heads=4, max_length=length)
     config.model.update(dropout=0.0, attention_dropout=0.0)
-    config.optimizer.update(learning_rate=rate, warmup=0.05, b2=0.98, bias_correction=True)
     model = config.model
     model.encoder_layers = model.encoder_layers and 2
     if model.norm_place == "post" and model.positions == "learned" and "masking" in config:

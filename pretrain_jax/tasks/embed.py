@@ -15,6 +15,7 @@ from pretrain_jax.hub.checkpoint import Loaded
 from pretrain_jax.models import Model, Params
 from pretrain_jax.tasks.fitting import Cuts, tokenize
 from pretrain_jax.tasks.packing import Example, map_packed
+from pretrain_jax.text.characters import Speller, spelt
 from pretrain_jax.text.template import Template
 
 
@@ -30,6 +31,7 @@ def embed(
 ) -> Iterator[Float[np.ndarray, " width"]]:
     """Layer 0 is the embeddings. "cls" pools at the token that summarises an example."""
     model, params, tokenizer = loaded
+    tokenizer = Speller(tokenizer) if model.config.spells else tokenizer
     config, template = model.config, Template.of(model.family.single, tokenizer)
     summary = np.s_[-1:] if model.family.summary else np.s_[:1]
     pooled = choose("pooling", pooling, {"mean": np.s_[:], "cls": summary})
@@ -45,9 +47,10 @@ def embed(
             cuts.count(len(ids) - room)
             yield Example(*template.fill(ids[:room]))
 
-    for _, states in map_packed(
-        functools.partial(layer_states, model, layer, params), examples(), model.packs
-    ):
+    def run(ids: Array, tokens: Tokens) -> Array:
+        return layer_states(model, layer, params, *spelt(tokenizer, ids, tokens))
+
+    for _, states in map_packed(run, examples(), model.packs):
         yield states[pooled].mean(0, dtype=np.float32)
     cuts.warn()
 

@@ -2,17 +2,15 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from pretrain_jax import config as configs
-from pretrain_jax.data import catalogue
 from pretrain_jax.data.items import Item, Reading
-from pretrain_jax.data.seq2seq import is_plain, read_aligned_items
-from pretrain_jax.data.sources import Data, as_names, find_files
+from pretrain_jax.data.parts import named_path
+from pretrain_jax.data.sources import Data, as_names
 from pretrain_jax.errors import choose, require
 from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.tasks.choose import Choose, Rank
@@ -79,37 +77,15 @@ def runner_of(job: Any, mesh: Mesh) -> Runner | Writer:
 
 
 def read_items(kind: type[Job], data: Data, reading: Reading) -> Iterator[Item]:
-    """For `seq2seq`, TASK=FILE names one task of a mixture."""
+    """For a task that mixes, TASK=FILE names one task of a mixture."""
     groups: dict[str, list[str]] = {}
     for given in as_names(data):
-        task, equals, name = given.partition("=")
-        is_named = kind is Seq2Seq and equals and not Path(given).exists()
-        groups.setdefault(task.strip(" :") if is_named else "", []).append(
-            name if is_named else given
-        )
+        task, name = named_path(given) if kind.mixes else ("", given)
+        groups.setdefault(task, []).append(name)
     require("" not in groups or len(groups) == 1, "Write every file as TASK=FILE, or none.")
     for task, names in groups.items():
         is_empty = True
-        for item in _read(kind, names, reading):
+        for item in kind.read_all(names, reading):
             is_empty = False
             yield dataclasses.replace(item, task=task) if task else item
         require(not is_empty, f"There are no examples in {', '.join(names)}.")
-
-
-def _read(kind: type[Job], names: list[str], reading: Reading) -> Iterator[Item]:
-    if kind is Seq2Seq:
-        names = [n for name in names for n in ([name] if Path(name).exists() else name.split(","))]
-    found = [
-        str(f) for n in names for f in ([n] if n.startswith(catalogue.PREFIX) else find_files(n))
-    ]
-    if (
-        kind is Seq2Seq
-        and reading.labelled
-        and len(found) == 2
-        and all(is_plain(name, reading.encoding) for name in found)
-    ):
-        require(len(names) == 2, f"Give {' and '.join(found)} by name, with the sources first.")
-        yield from read_aligned_items(list(map(Path, found)), reading)
-        return
-    for name in found:
-        yield from kind.read(name, reading)

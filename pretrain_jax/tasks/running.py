@@ -1,5 +1,6 @@
 """Runs a task: its loss for the train step, its answers, and its scores."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ from pretrain_jax.objectives.losses import Term
 from pretrain_jax.tasks.batches import Batches, largest, padded
 from pretrain_jax.tasks.packing import bucket, chunks, map_packed
 from pretrain_jax.tasks.task import Answer, Encoded, Targets, Task
+from pretrain_jax.text.characters import spelt
+from pretrain_jax.text.tokenizer import Tokenizer
 from pretrain_jax.training.step import Batch, Objective, Terms, add_terms, summarise
 
 _LOSSES_AT_ONCE = 128
@@ -35,7 +38,7 @@ class Pass(NamedTuple):
 
 
 def forward(task: Task, params: Params, batch: Batch, keys: Array | None, **options: Any) -> Pass:
-    """Takes the options of `Transformer`."""
+    """Takes the backbone's options."""
     groups, rows, _ = batch["ids"].shape
     ids, tokens, targets = jax.tree.map(
         lambda x: x.reshape(-1, *x.shape[2:]), (batch["ids"], batch["tokens"], batch["targets"])
@@ -65,9 +68,18 @@ def objective(task: Task) -> Objective:
     return Objective(loss)
 
 
-class Runner:
-    batches = Batches
+class _SpeltBatches(Batches):
+    def __init__(self, tokenizer: Tokenizer, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.tokenizer = tokenizer
 
+    def __getitem__(self, step: int) -> dict[str, Any]:
+        batch = super().__getitem__(step)
+        batch["ids"], batch["tokens"] = spelt(self.tokenizer, batch["ids"], batch["tokens"])
+        return batch
+
+
+class Runner:
     def __init__(self, task: Task, mesh: Mesh) -> None:
         def outputs(params: Params, ids: Array, tokens: Tokens) -> Array:
             bound = task.model.bind(params)
@@ -75,6 +87,7 @@ class Runner:
 
         everywhere = NamedSharding(mesh, PartitionSpec())
         self.task, self.objective, self.loss = task, objective(task), jax.jit(task.loss)
+        self.batches = functools.partial(_SpeltBatches, task.tokenizer)
         self.outputs = runtime.jit(outputs, mesh, out_shardings=everywhere)
         self.gathered = runtime.jit(lambda tree: tree, mesh, out_shardings=everywhere)
 
@@ -109,7 +122,9 @@ class Runner:
         encoded = ((item, self.task.encode(item)) for item in items)
         pieces = (piece._replace(extra=pair) for pair in encoded for piece in pair[1].pieces)
         results = map_packed(
-            lambda *inputs: self.outputs(params, *inputs), pieces, self.task.model.packs
+            lambda *inputs: self.outputs(params, *spelt(self.task.tokenizer, *inputs)),
+            pieces,
+            self.task.model.packs,
         )
         for piece, first in results:
             item, example = piece.extra

@@ -19,6 +19,7 @@ from pretrain_jax.models import Model, Params
 from pretrain_jax.models.habits import Habits
 from pretrain_jax.tasks.fitting import Cuts
 from pretrain_jax.tasks.packing import Example
+from pretrain_jax.text.characters import Speller
 from pretrain_jax.text.template import Template
 from pretrain_jax.text.tokenizer import Tokenizer
 from pretrain_jax.training.step import Terms
@@ -41,7 +42,7 @@ class Job(abc.ABC):
 
     def __init__(self, model: Model, tokenizer: Tokenizer, config: ConfigDict) -> None:
         self.model, self.config, self.cuts = model, config, Cuts()
-        self.tokenizer = tokenizer
+        self.tokenizer = Speller(tokenizer) if model.config.spells else tokenizer
         limit = model.config.max_length
         self.length = config.length or min(limit, 512 if model.packs else 4096)
         require(

@@ -9,12 +9,15 @@ from pretrain_jax.data.sentences import split_words
 from pretrain_jax.errors import require
 from pretrain_jax.tasks.packing import Example
 from pretrain_jax.tasks.task import Encoded, Task
+from pretrain_jax.text.characters import Speller
 from pretrain_jax.text.tokenizer import Tokenizer
 from pretrain_jax.text.words import HAN_RUN
 
 
 def spell(tokenizer: Tokenizer, words: Sequence[str]) -> list[list[int]]:
     """Each word's ids, as inside a sentence. A word that has none is unknown."""
+    if isinstance(tokenizer, Speller):
+        return tokenizer.whole(words)
     unknown = [tokenizer.special_id("unknown") if "unknown" in tokenizer.special else 0]
     spelled = tokenizer.ids([word if HAN_RUN.match(word) else f" {word}" for word in words])
     return [ids or unknown for ids in spelled]

@@ -1,4 +1,8 @@
-"""What every family must pass. `parity/test_random_weights.py` compares each with transformers."""
+"""What every Transformer must pass.
+
+`parity/test_random_weights.py` compares each with transformers, and
+`test_before_bert.py` asks the same of the other backbones.
+"""
 
 import functools
 
@@ -7,13 +11,14 @@ import numpy as np
 import pytest
 
 from pretrain_jax.attention import Tokens
-from pretrain_jax.layers import Cache
+from pretrain_jax.layers import Cache, Transformer
 from pretrain_jax.models import FAMILIES
 from tests.support import small_model
 
 A, B = np.random.default_rng(0).integers(5, 100, (2, 7))
-DECODERS = [name for name, family in FAMILIES.items() if family.is_decoder]
-ANYWHERE = [name for name in FAMILIES if name != "bigbird"]  # Reformer is too, within one chunk
+NAMES = [name for name, family in FAMILIES.items() if family.backbone is Transformer]
+DECODERS = [name for name in NAMES if FAMILIES[name].is_decoder]
+ANYWHERE = [name for name in NAMES if name != "bigbird"]  # Reformer is too, within one chunk
 close = functools.partial(np.testing.assert_allclose, atol=2e-5)
 
 
@@ -54,7 +59,7 @@ def test_packed_equals_separate(family):
     close(run([*A, *B], [1] * 7 + [2] * 7), np.vstack([run(A, [1] * 7), run(B, [1] * 7)]))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", NAMES)
 def test_only_a_decoder_is_blind_to_later_tokens(family):
     model, params, _ = small_model(family)
     run = jax.jit(
