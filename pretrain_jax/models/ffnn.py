@@ -52,7 +52,7 @@ class FeedForward(nn.Module):
         states = [WordTable(config, name="embeddings")(ids)]
         seen: Any = noise.at(0).drop(states[0], config.dropout), tokens.document
         seen = join(cache.layers, seen) if cache and cache.layers else seen
-        x = neighbours(*seen, range(1 - config.context, 1))[:, -ids.shape[1] :]
+        x = neighbours(seen[0], seen[1], range(1 - config.context, 1))[:, -ids.shape[1] :]
         for n in range(config.layers):
             x = ACTIVATIONS[config.activation](Dense(config.width, 0.0, name=f"layer_{n}")(x))
             states.append(x := noise.at(n + 1).drop(x, config.dropout))
