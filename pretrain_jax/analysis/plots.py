@@ -1,6 +1,7 @@
 """The studies as PNG pictures."""
 
 import contextlib
+import functools
 import math
 import warnings
 from collections.abc import Iterator, Sequence
@@ -25,11 +26,20 @@ CHINESE_FONTS = (
 MOST_LABELLED = 12  # maps in one picture
 
 
+@functools.cache
+def _chinese_fonts() -> list[str]:
+    known = font_manager.fontManager
+    if not set(CHINESE_FONTS) & set(known.get_font_names()):
+        # Matplotlib keeps the list of its first run, and so misses a font installed since.
+        known.ttflist += font_manager.FontManager().ttflist
+    return [name for name in CHINESE_FONTS if name in known.get_font_names()]
+
+
 @contextlib.contextmanager
 def _picture(path: files.PathLike, width: float, height: float) -> Iterator[Figure]:
-    path, installed = output_path(path, ".png"), font_manager.get_font_names()
+    path = output_path(path, ".png")
     style: Any = {
-        "font.family": ["DejaVu Sans", *(name for name in CHINESE_FONTS if name in installed)],
+        "font.family": ["DejaVu Sans", *_chinese_fonts()],
         "font.size": 9,
         "text.parse_math": False,  # "$" is text
         "text.usetex": False,
@@ -44,7 +54,7 @@ def _picture(path: files.PathLike, width: float, height: float) -> Iterator[Figu
     if any("Glyph" in str(warning.message) for warning in caught):
         warnings.warn(
             f"Some characters in {path} are boxes, for want of a font. For Chinese, install Noto "
-            f"Sans CJK and delete {matplotlib.get_cachedir()}. The page uses the browser's fonts.",
+            "Sans CJK. The page uses the browser's fonts.",
             stacklevel=4,
         )
 
@@ -72,7 +82,8 @@ def save_heat_maps(
             for axis, labels in ((axes.xaxis, maps.keys), (axes.yaxis, maps.queries)):
                 shown = [label[:20] for label in labels] if is_labelled else []
                 axis.set_ticks(range(len(shown)), shown)
-            axes.tick_params("x", labelrotation=90)
+            for label in axes.get_xticklabels():
+                label.set_rotation(90 * (len(label.get_text()) > 1))
         for axes in grid[len(panels) :]:
             axes.set_axis_off()
         meaning = "attention from the row to the column"
@@ -96,7 +107,7 @@ def save_heads(study: dict[str, Any], path: files.PathLike) -> None:
             if names == ["entropy"]:
                 axes.axhline(study["even_entropy"], color="gray", linestyle="--", label="if even")
             _by_layer(axes, "nats" if names == ["entropy"] else "share of attention")
-            axes.set_ylim(0)
+            axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
         for part, (kind, rows) in zip(others, links.items(), strict=True):
             axes, places = part.subplots(), np.arange(len(rows), dtype=float)
             bars = {"accuracy": "best head", "baseline": "best fixed offset"}

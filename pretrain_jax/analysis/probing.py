@@ -1,9 +1,10 @@
 """`probe`: what each layer's word states tell of tags and of trees."""
 
 import functools
+import heapq
 import random
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -58,9 +59,13 @@ def probe(
         del kinds["structural"]
 
     def read(name: files.PathLike, most: int = 0) -> list[Sentence]:
-        found = [s for s in _read(name, how, "structural" in kinds) if reader.spell(s.words)]
-        require(found, f"Every sentence of {name} is too long. {reader.reason}")
-        return random.Random(seed).sample(found, most) if 0 < most < len(found) else found
+        found: Iterable[Sentence] = _read(name, how, "structural" in kinds)
+        if most:  # a sample, in one pass that holds no more than that
+            rng = random.Random(seed)
+            found = heapq.nsmallest(most, found, key=lambda _: rng.random())
+        fitting = [sentence for sentence in found if reader.spell(sentence.words)]
+        require(fitting, f"Every sentence of {name} is too long. {reader.reason}")
+        return fitting
 
     taught, scored = read(train, sentences), read(dev)
     reader.warn()
