@@ -47,7 +47,7 @@ def test_labels_are_the_text_that_tokens_cover():
     maps = attention_maps(small_model("bert"), "The cats 语", "river")["self"]
     assert maps.keys == ["[CLS]", "The", "cat", "##s", "语 [UNK]", "[SEP]", "river", "[SEP]"]
     assert maps.sinks == [0, 5, 7]
-    assert attention_maps(small_model("gpt2"), "语 a")["self"].keys == ["语"] * 3 + ["a"]
+    assert attention_maps(small_model("gpt2"), "语 a")["self"].keys == [*"语语语", "Ġ", "a"]
 
 
 @pytest.mark.parametrize(
