@@ -8,10 +8,10 @@ from pretrain_jax import config as configs
 from pretrain_jax.hub.tables import TABLES
 from pretrain_jax.recipes.pretrain_setup import make_model
 from pretrain_jax.recipes.recipe import needed_tokens
-from tests.recipes.test_every_config import NAMES
+from tests.recipes.test_every_config import RECIPES
 
-SPECS = [f"{name}:{size}" for name in NAMES for size in configs.read_file(name)["SIZES"]]
-NOT_THERE = ("transformer_xl", "bigbird:etc")
+SPECS = [f"{name}:{size}" for name in RECIPES for size in configs.read_file(name)["SIZES"]]
+NOT_THERE = ("transformer_xl", "bigbird:etc", "ib_bert", "ffnn", "lstm", "elmo", "cove")
 # Millions, as the papers or their authors' repositories give them, which check the shapes.
 PAPERS = {
     "albert": {"base": 12, "large": 18, "xlarge": 60, "xxlarge": 235},

@@ -20,14 +20,21 @@ IDS[[0, 1], [8, 5]] = END = 2
 GLOBAL = np.isin(np.arange(18), [0, 4, 9]).reshape(2, 9) * 1
 SEGMENTS = np.repeat([[0] * 4 + [1] * 5], 2, axis=0)
 CLASSES = [(kind, name) for kind, table in TABLES.items() for name in table.classes]
+# A variant differs from its type's own table only where a pooler is read.
+CLASSES = [
+    (k, n) for k, n in CLASSES if k == TABLES[k].model_type or "pair" in TABLES[k].classes[n]
+]
 
 
+MOBILE = {"intra_bottleneck_size": 12, "num_feedforward_networks": 3}
 # The patterns of the long-text models are compared in `test_long_text.py`, on longer rows.
 THEIR_OPTIONS = {
     "xlm": {"n_langs": 3},
     "xlnet": {"d_head": 8},
     "modernbert": {"local_attention": 4, "bos_token_id": 0, "cls_token_id": 0, "sep_token_id": 2},
     "longformer": {"attention_window": 4},
+    "mobilebert": MOBILE | {"classifier_activation": False},
+    "pooled_mobilebert": MOBILE | {"normalization_type": "layer_norm", "layer_norm_eps": 1e-5},
     "t5": {"decoder_start_token_id": 0},
     "reformer": {
         "is_decoder": True,
@@ -95,11 +102,14 @@ def theirs_saved(folder, kind, class_name, **options):
     shape = {name: getattr(ours.model.config, name) for name in shape} | {"mlp_width": 24}
     sizes = {key: shape[name] for name in shape if name in table.fields for key in table.keys(name)}
     options = {"pad_token_id": 1, "eos_token_id": END} | THEIR_OPTIONS.get(kind, {}) | options
-    config = transformers.AutoConfig.for_model(kind, **sizes | options)
+    config = transformers.AutoConfig.for_model(table.model_type, **sizes | options)
     torch.manual_seed(0)
     theirs = getattr(transformers, table.class_prefix + class_name)(config).eval()
+    spread = 0.15 if ours.model.config.norm == "affine" else 0.3  # nothing there scales it back
     for parameter in theirs.parameters():
-        parameter.data += 0.3 * torch.randn_like(parameter)
+        parameter.data += spread * torch.randn_like(parameter)
+    if ours.model.config.trigrams:  # there a text's last token sees the padding's vector
+        theirs.get_input_embeddings().weight.data[config.pad_token_id] = 0
     theirs.save_pretrained(folder)
     small_tokenizer("byte_bpe").save(folder)
     return theirs
@@ -124,7 +134,8 @@ def test_outputs_match_on_the_way_in_and_on_the_way_out(tmp_path, kind, class_na
     assert gap(again, model, params, class_name) < 1e-5
 
 
-TIES = [(kind, True) for kind in TABLES if kind != "reformer"]  # which needs its training mode
+TIES = [(kind, True) for kind in TABLES if kind == TABLES[kind].model_type]
+TIES.remove(("reformer", True))  # which needs its training mode
 
 
 @pytest.mark.parametrize(
