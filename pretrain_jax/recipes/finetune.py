@@ -1,7 +1,7 @@
 """The `finetune` command: from a labelled file to a scored model."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ from pretrain_jax import files, runtime, sharding
 from pretrain_jax.data.items import Item, Reading
 from pretrain_jax.data.sources import Data
 from pretrain_jax.errors import choose, require
-from pretrain_jax.hub.checkpoint import open_checkpoint
+from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.hub.transfer import starting_params
 from pretrain_jax.hub.workdirs import best_step, describe
 from pretrain_jax.models import Params
@@ -26,16 +26,19 @@ from pretrain_jax.recipes.finetune_setup import (
     resolve_config,
     with_defaults,
 )
+from pretrain_jax.recipes.from_scratch import open_origin
 from pretrain_jax.recipes.pretrain_setup import with_route
 from pretrain_jax.recipes.use_task import score_tasks
 from pretrain_jax.tasks.registry import TASKS, read_items, runner_of
-from pretrain_jax.tasks.task import Job
+from pretrain_jax.tasks.task import Encoded, Job, Targets
 from pretrain_jax.training import runs
 from pretrain_jax.training.logs import say
 from pretrain_jax.training.loop import Stage, train
 from pretrain_jax.training.settings import check_mesh, micro_batches
 from pretrain_jax.training.step import Batch
 from pretrain_jax.workdir import Workdir
+
+Examples = list[tuple[Encoded, Targets]]
 
 
 def finetune(
@@ -55,14 +58,29 @@ def finetune(
 ) -> dict[str, Any]:
     """Trains in `workdir`, or resumes there. Returns the best checkpoint's step and dev scores."""
     runtime.start()
-    kind, config = choose("task", task, TASKS), resolve_config(config, overrides or {})
+    kind, config = choose("task", task, TASKS), resolve_config(config, overrides or {}, model)
     reading = Reading(text, text_pair, label, encoding, report=say)
     items = mixed(list(read_items(kind, train_data, reading)), config)
     dev_items = list(read_items(kind, dev, reading)) if dev else []
-    origin, folder = open_checkpoint(model, language), Workdir(workdir)
-    config, mesh = with_defaults(config, origin, items), sharding.make_mesh(**config.mesh)
-    check_mesh(config, mesh, origin.model.config.heads)
-    job = make_task(kind, origin, items, config)
+    origin = open_origin(model, language, items, config)
+    job = make_task(kind, origin, items, with_defaults(config, origin, items))
+    return fit(task, job, origin, items, dev_items, Workdir(workdir))
+
+
+def fit(
+    task: str,
+    job: Job,
+    origin: Checkpoint,
+    items: Sequence[Item],
+    dev_items: Sequence[Item],
+    folder: Workdir,
+    *,
+    encode: Callable[[Job, Sequence[Item]], Examples] | None = None,
+    loop: Callable[..., Any] = train,
+) -> dict[str, Any]:
+    """Trains the job's model from `origin`. `distill` passes `encode` and `loop`."""
+    config, mesh = job.config, sharding.make_mesh(**job.config.mesh)
+    check_mesh(config, mesh, job.model.config.heads)
     record: dict[str, Any] = {
         "task": task,
         "config": config.to_dict(),
@@ -79,27 +97,31 @@ def finetune(
     with runs.claim(folder):
         folder.check(record)
         job.model = with_route(job.model)
-        stages, shapes = _stages(job, items, dev_items, mesh), job.model.shapes()
+        for item in dev_items:  # so that a bad label is named now, and not after an epoch
+            job.targets(item, job.encode(item))
+        examples = (encode or _encode)(job, items)
+        stages, shapes = _stages(job, examples, dev_items, mesh), job.model.shapes()
         runs.begin(folder, record, job.tokenizer)
         say(f"{len(items):,} examples, {config.steps:,} steps at {config.optimizer.learning_rate}.")
 
         def first_params() -> Params:
             return starting_params(job.model, mesh, config.seed, origin, job.tokenizer, say)
 
-        train(config, folder, mesh, shapes, first_params, stages, rates(config, job.model, shapes))
+        loop(config, folder, mesh, shapes, first_params, stages, rates(config, job.model, shapes))
 
     step = best_step(folder)
     lines = [line for line in folder.logged() if line["step"] == step and "eval_loss" in line]
     return {k.removeprefix("eval_"): v for k, v in (lines or [{"step": step}])[0].items()}
 
 
-def _stages(task: Job, items: Sequence[Item], dev: Sequence[Item], mesh: Mesh) -> list[Stage]:
+def _encode(task: Job, items: Sequence[Item]) -> Examples:
+    return [(encoded := task.encode(item), task.targets(item, encoded)) for item in items]
+
+
+def _stages(task: Job, examples: Examples, dev: Sequence[Item], mesh: Mesh) -> list[Stage]:
     config, runner = task.config, runner_of(task, mesh)
     metric = config.metric or task.metrics[0]
     choose("config.metric", metric, dict.fromkeys([*task.metrics, "loss"]))
-    examples = [(encoded := task.encode(item), task.targets(item, encoded)) for item in items]
-    for item in dev:  # so that a bad label is named now, and not after an epoch
-        task.targets(item, task.encode(item))
     task.review([encoded for encoded, _ in examples])
     task.cuts.warn()
 
