@@ -8,6 +8,7 @@ from jax.sharding import Mesh
 
 from pretrain_jax import files
 from pretrain_jax.errors import require
+from pretrain_jax.hub import bilm
 from pretrain_jax.hub.download import locate
 from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.hub.transformers_folder import open_folder
@@ -52,6 +53,8 @@ def _open(name: files.PathLike) -> Checkpoint:
     path, _, task = str(name).rpartition("#")  # one task of a run on several
     name, task = (path, task) if path and not Path(name).exists() else (name, "")
     folder = locate(name, weights=True)
+    if bilm.is_in(folder):
+        return bilm.open_bilm(folder)
     require(
         (folder / "config.json").is_file(),
         f"{name} is neither a workdir nor a Hugging Face model: it has no config.json.",

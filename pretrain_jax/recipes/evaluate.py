@@ -58,13 +58,13 @@ def evaluate(
     require(is_paths, "--config.FIELD options are for a fine-tuned model's task.")
     config = configs.override(_config(checkpoint, length), overrides or {})
     backbone = checkpoint.model
-    reads_on = backbone.family.is_decoder and not backbone.config.encoder_layers
-    own_task = "perplexity" if backbone.family.is_decoder else "fill-mask"
+    fills = backbone.is_transformer and not backbone.family.is_decoder
+    own_task = "fill-mask" if fills else "perplexity"
     require(task in (None, own_task), f"This model is scored by --task {own_task}, not {task}.")
     mixture = Mixture(by="" if codes or not checkpoint.record else config.mixture.by)
     encoding, field = columns.get("encoding", "utf-8"), columns.get("text", "")
     parts = find_parts(data, encoding, field, mixture) if data else _own_corpora(checkpoint)
-    if reads_on and isinstance(source := parts.get(""), Source):
+    if backbone.is_decoder_only and isinstance(source := parts.get(""), Source):
         loaded = load_checkpoint(checkpoint, None, dtype)
         return perplexity(
             loaded, source.documents(), length=config.length, stride=stride, codes=codes
