@@ -95,5 +95,5 @@ def _sentences(reader: Reader, trees: Iterable[Tree]) -> Iterator[Example]:
 
 def _passages(reader: Reader, texts: Iterable[str], length: int) -> Iterator[Example]:
     room = length - reader.single.overhead
-    for ids in tokenize(reader.tokenizer.literal, texts):
+    for ids in tokenize(reader.literal, texts):
         yield from (reader.example([ids[n : n + room]]) for n in range(0, len(ids), room))

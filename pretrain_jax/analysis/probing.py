@@ -120,10 +120,10 @@ def _states(
     model: Model, layers: tuple[int, ...], params: Params, ids: Array, tokens: Tokens
 ) -> Float[Array, "batch n layers width"]:
     bound = model.bind(params)
-    read = bound.transformer.read if model.is_transformer else bound
+    read = bound.transformer.read if model.is_transformer else bound.backbone
     every = read(ids, tokens, keep_layers=True).layers
-    width = every[-1].shape[-1]  # both of Reformer's streams begin as the embeddings
-    states = [jnp.tile(every[n], width // every[n].shape[-1]) for n in layers]
+    width = max(every[n].shape[-1] for n in layers)  # zeros tell a probe nothing
+    states = [jnp.pad(every[n], [(0, 0), (0, 0), (0, width - every[n].shape[-1])]) for n in layers]
     return jnp.stack(states, 2).astype(jnp.float32)
 
 

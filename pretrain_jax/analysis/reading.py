@@ -20,6 +20,7 @@ from pretrain_jax.models import Model, Params
 from pretrain_jax.tasks.fitting import CutTextWarning
 from pretrain_jax.tasks.packing import SHORTEST_ROW, Example, bucket, map_unordered
 from pretrain_jax.tasks.words import spell
+from pretrain_jax.text.characters import Speller, spelt
 from pretrain_jax.text.template import Template
 
 Weights = Float[Array, "batch heads n k"]
@@ -36,6 +37,7 @@ class Reader:
         config.language_number()
         layouts = self.model.family.layouts(self.tokenizer.special)
         self.single, self.pair = (Template.of(layout, self.tokenizer) for layout in layouts)
+        self.literal = Speller(self.tokenizer.literal) if config.spells else self.tokenizer.literal
         self.limit, self.skipped = config.max_length, 0
         self.reason = f"This model reads {self.limit:,} tokens at most."
         self._kind = functools.cache(self._kind_of)
@@ -58,7 +60,7 @@ class Reader:
 
     def spell(self, words: Sequence[str]) -> list[list[int]] | None:
         """Each word's ids. A sentence that is too long is counted, and has none."""
-        spelled = spell(self.tokenizer.literal, words)
+        spelled = spell(self.literal, words)
         fits = sum(map(len, spelled)) + self.single.overhead <= self.limit
         self.skipped += not fits
         return spelled if fits else None
@@ -81,7 +83,10 @@ class Reader:
         self, function: Callable[..., Array], setting: Any, examples: Iterable[Example]
     ) -> Iterator[tuple[Example, np.ndarray]]:
         """Each example's slots of `function(model, setting, params, ids, tokens)`, in any order."""
-        bound = functools.partial(function, self.model, setting, self.params)
+
+        def bound(ids: Array, tokens: Tokens) -> Array:
+            return function(self.model, setting, self.params, *spelt(self.literal, ids, tokens))
+
         with tqdm(unit=" tokens", unit_scale=True, disable=None, leave=False) as progress:
             for _, example, outputs in map_unordered(bound, examples, self.model.packs):
                 progress.update(len(outputs))

@@ -21,7 +21,7 @@ close = functools.partial(np.testing.assert_allclose, atol=1e-5)
 
 
 @pytest.mark.parametrize(
-    "family", slow_but(["bert", "gpt2", "xlnet", "longformer", "bigbird", "reformer"], "bert")
+    "family", slow_but(["bert", "longformer", "reformer", "mobilebert"], "bert")
 )
 def test_maps_are_those_of_the_text_without_padding(family):
     model, params, tokenizer = loaded = small_model(family)

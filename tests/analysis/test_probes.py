@@ -14,7 +14,12 @@ from pretrain_jax.analysis.reading import Reader
 from pretrain_jax.attention import Tokens
 from pretrain_jax.cli import inspect
 from pretrain_jax.cli.main import main
+from pretrain_jax.errors import UserError
+from pretrain_jax.hub.checkpoint import Loaded
+from pretrain_jax.models import FAMILIES, Model
+from pretrain_jax.text.loading import with_roles
 from pretrain_jax.text.template import Template
+from pretrain_jax.text.vocabulary import word_backend
 from tests.analysis.treebank import random_heads, random_sentences, write_treebank
 from tests.support import slow_but, small_model
 
@@ -90,6 +95,24 @@ def test_word_states_are_means_of_pieces_in_the_order_of_the_sentences(family):
         wanted += [np.asarray(states)[a:b].mean(0) for a, b in itertools.pairwise(ends)]
     np.testing.assert_allclose(last.astype(float), wanted, rtol=2**-8, atol=1e-5)  # bfloat16
     assert first.shape == last.shape and (first != last).any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "fields"),
+    [("elmo", dict(cells=6, spans=(2,), channels=(5,))), ("cove", dict(embed_width=4))],
+)
+def test_models_without_attention_have_states_but_no_heads(family, fields):
+    tokenizer = with_roles(word_backend(["cat"], False), {})
+    config = FAMILIES[family].config.replace(vocab_size=tokenizer.vocab_size, width=6, **fields)
+    model = Model(FAMILIES[family], config)
+    loaded = Loaded(model, jax.jit(model.init_params)(jax.random.key(0)), tokenizer)
+    sentences = [Sentence(["cat", "heron"]), Sentence(["miller", "heron"])]
+    words, last = word_states(Reader(loaded, needs_maps=False), sentences, (0, 2))
+    assert (words[1] == words[3]).all() and (last[1] != last[3]).any()
+    assert (words[1] != words[2]).any() == (family == "elmo")  # which spells unknown words
+    with pytest.raises(UserError, match=f"{family} has no attention heads"):
+        Reader(loaded)
 
 
 @pytest.fixture
