@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
 from pretrain_jax.decoding.scores import History, Scores, draw, narrow, penalise
 from pretrain_jax.decoding.settings import Decoding
+from pretrain_jax.layers import Cache
 
 # (cache, the token in `slot`, slot) -> (the logits for the slot after it, cache)
 Step = Callable[[PyTree, Int[Array, " batch"], Int[Array, ""]], tuple[Scores, PyTree]]
@@ -104,7 +105,11 @@ def beam_search(step: Step, start: Start, end_id: int, how: Decoding) -> Int[Arr
 
     def advance(state: tuple[_Beams, PyTree]) -> tuple[_Beams, PyTree]:
         beams, cache = state
-        cache = jax.tree.map(lambda x: x[(rows * width + beams.parents).ravel()], cache)
+        parents = (rows * width + beams.parents).ravel()
+        if isinstance(cache, Cache):
+            cache = cache.reordered(parents, first, beams.slot)
+        else:
+            cache = jax.tree.map(lambda x: x[parents], cache)
         logits, cache = step(cache, beams.live[..., beams.slot].ravel(), beams.slot)
         return grow(beams, logits), cache
 

@@ -39,6 +39,8 @@ class _State(NamedTuple):
     steered: Cache
     plain: Cache
     total: Float[Array, "batch width"]  # of the plain states so far, for a classifier's mean
+    # The largest norms so far. Steps towards words shrink once the text has reached its topic.
+    norms: Float[Array, "layers batch"]
 
 
 def steer(
@@ -101,18 +103,19 @@ def steer(
             )
             return tuple(moved), norms
 
-        first = state.steered.layers, jnp.zeros((model.config.layers, len(token)))
-        layers, _ = jax.lax.fori_loop(0, steering.iterations, descend, first)
+        first = state.steered.layers, state.norms
+        layers, norms = jax.lax.fori_loop(0, steering.iterations, descend, first)
         moved, steered = run(Cache(tokens, layers), token, slot)
         fused = (
             steering.fusion * jax.nn.log_softmax(bound.logits(moved))
             + (1 - steering.fusion) * usual
         )
-        return fused, _State(steered, plain, state.total + states)
+        return fused, _State(steered, plain, state.total + states, norms)
 
     before, ids = tokens.take(jnp.s_[:, : length - 1]), jnp.maximum(prompts, 0)
     output = bound(ids[:, :-1], before, cache=Cache.empty(model.config, tokens))
     assert output.cache is not None
-    state = _State(output.cache, output.cache, (output.states * before.valid[..., None]).sum(1))
+    total = (output.states * before.valid[..., None]).sum(1)
+    state = _State(output.cache, output.cache, total, jnp.zeros((model.config.layers, len(ids))))
     start = Start(prompts, *step(state, ids[:, -1], jnp.array(length - 1)))
     return sample(step, start, end_id, how, keys)

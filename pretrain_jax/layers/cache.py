@@ -46,6 +46,23 @@ class Cache:
         zeros = jnp.zeros(shape, config.compute_dtype)
         return cls(tokens, (LayerCache(zeros, zeros),) * config.layers)
 
+    def reordered(self, rows: Int[Array, " batch"], start: int, end: Int[Array, ""]) -> "Cache":
+        """Each row takes the slots from `start` up to `end` of another row, in place.
+
+        Beams share their prompt and have filled in few slots, so this is far less than all.
+        """
+
+        def move(slot: Array, layers: tuple[LayerCache, ...]) -> tuple[LayerCache, ...]:
+            def one(stored: Stored) -> Stored:
+                moved = jax.lax.dynamic_slice_in_dim(stored, slot, 1, axis=2)[rows]
+                # Or else XLA fuses the read with the write, and must then copy the whole cache.
+                moved = jax.lax.optimization_barrier(moved)
+                return jax.lax.dynamic_update_slice_in_dim(stored, moved, slot, axis=2)
+
+            return jax.tree.map(one, layers)
+
+        return Cache(self.tokens, jax.lax.fori_loop(start, end, move, self.layers))
+
 
 class Encoded(struct.PyTreeNode):
     """An encoder's states, and once a decoder has read them, each layer's keys and values."""
