@@ -1,8 +1,10 @@
 """Rows as a pure function of (seed, example number).
 
-An epoch cuts the stream into rows at a fresh offset, and groups neighbouring rows into blocks. It
-shuffles the blocks, reads a window of them at a time, and shuffles the rows within the window.
-Nothing depends on what was read before, so the count of examples is the whole data position.
+An epoch cuts the stream into rows at a fresh offset. Each place in a batch has its own region of
+those rows, so a host, which fills some places, reads only their part of the corpus. A region's rows
+are grouped into blocks. It shuffles the blocks, reads a window of them at a time, and shuffles the
+rows within the window. Nothing depends on what was read before, or on the number of hosts, so the
+count of examples is the whole data position.
 """
 
 import abc
@@ -17,7 +19,8 @@ from pretrain_jax.data.corpus import Stream
 from pretrain_jax.text.boundaries import Passage
 
 BLOCK = 1 << 14  # tokens that are read together
-WINDOW = 512  # blocks that are shuffled together
+WINDOW = 512  # blocks that are being read at a time, over all regions
+REGIONS = 256  # at most
 REACH = 2  # a sampler sees this many row lengths of text
 
 Row = dict[str, np.ndarray]
@@ -62,32 +65,41 @@ class Rows(Examples):
         seed: int,
         copies: int = 0,
         part: str = "",
+        batch_size: int = 1,
     ) -> None:
         self.stream, self.sampler, self.length = stream, sampler, length
-        self.seed, self.copies, self.part = seed, copies, part
+        self.seed, self.copies, self.part, self.batch_size = seed, copies, part, batch_size
         self.per_epoch = -(-len(stream) // length)
         self.per_block = max(1, BLOCK // length)
-        self.per_window = self.per_block * WINDOW
-        self._epoch = functools.lru_cache(2)(self._plan_epoch)
-        self._window = functools.lru_cache(2)(self._plan_window)
-        self._block = functools.lru_cache(2 * WINDOW)(self._read_block)
+        regions = min(batch_size, REGIONS)
+        self.places = -(-batch_size // regions)  # of a batch, that share a region
+        self.blocks = max(2, WINDOW // regions)  # in a region's window
+        self._offset = functools.lru_cache(4)(self._draw_offset)
+        self._region = functools.lru_cache(2 * regions)(self._plan_region)
+        self._window = functools.lru_cache(2 * regions)(self._plan_window)
+        self._block = functools.lru_cache(2 * regions * self.blocks)(self._read_block)
 
     def __getitem__(self, example: int) -> Row:
         if self.copies:
             example %= self.copies * self.per_epoch
-        epoch, place = divmod(example, self.per_epoch)
-        window, place = divmod(place, self.per_window)
-        rows = self._window(epoch, window)
-        rng = self._rng(example)
+        epoch, place = example // self.per_epoch, example % self.batch_size
+        first = place - place % self.places
+        turn = self._count(epoch, example, first, first + self.places)
+        window, turn = divmod(turn, self.blocks * self.per_block)
+        rows = self._window(epoch, first, window)
+        rng, own = self._rng(example), rows[turn]
 
         def elsewhere() -> Passage | None:
-            for _ in range(20):
-                other = rows[rng.randrange(len(rows))]
-                if REACH < abs(other - rows[place]) < self.per_epoch - REACH - 1:
+            """From what is being read anyway, if that reaches far enough."""
+            gap = max(REACH, min(self.per_block, self.per_epoch // 4))
+            for attempt in range(20):
+                near = (own + rng.randrange(-4 * gap, 4 * gap)) % self.per_epoch
+                other = rng.choice(rows) if attempt < 10 and len(rows) > 1.5 * gap else near
+                if gap < abs(other - own) < self.per_epoch - gap - 1:
                     return self._passage(epoch, other)
             return None
 
-        return self._sample(self._passage(epoch, rows[place]), elsewhere, rng)
+        return self._sample(self._passage(epoch, own), elsewhere, rng)
 
     def _rng(self, example: int) -> random.Random:
         return random.Random(f"{self.seed} {self.length} {example}{self.part and ' ' + self.part}")
@@ -98,19 +110,41 @@ class Rows(Examples):
         row = self.sampler(Draw(self.length, passage, elsewhere, rng, self.part))
         return row | {"key": np.array([rng.getrandbits(32), rng.getrandbits(32)], np.uint32)}
 
-    def _plan_epoch(self, epoch: int) -> tuple[int, np.ndarray]:
-        rng = np.random.default_rng([self.seed, self.length, epoch])
-        whole = self.per_epoch // self.per_block  # the short block, if there is one, stays last
-        return int(rng.integers(len(self.stream))), np.append(rng.permutation(whole), whole)
+    def _count(self, epoch: int, stop: int, low: int, high: int) -> int:
+        """The epoch's examples before `stop` whose place in a batch is from `low` up to `high`."""
+        size = min(high, self.batch_size) - low
 
-    def _plan_window(self, epoch: int, window: int) -> list[int]:
-        blocks = self._epoch(epoch)[1][window * WINDOW : (window + 1) * WINDOW]
-        rows = (blocks[:, None] * self.per_block + np.arange(self.per_block)).ravel()
-        rng = np.random.default_rng([self.seed, self.length, epoch, window + 1])
-        return rng.permutation(rows[rows < self.per_epoch]).tolist()
+        def before(example: int) -> int:
+            batches, place = divmod(example, self.batch_size)
+            return batches * size + min(max(place - low, 0), size)
+
+        return before(stop) - before(epoch * self.per_epoch)
+
+    def _plan_region(self, epoch: int, first: int) -> tuple[int, int, np.ndarray]:
+        """Its first row, its size, and its blocks in the order of reading."""
+        end = (epoch + 1) * self.per_epoch
+        start, stop = (self._count(epoch, end, 0, place) for place in (first, first + self.places))
+        blocks = np.arange(0, stop - start, self.per_block)
+        rng = np.random.default_rng([self.seed, self.length, epoch, first + 1])
+        whole = max(0, stop // self.per_block + -start // self.per_block)
+        rng.shuffle(blocks[:whole])  # the scraps at its two ends stay last
+        return start, stop - start, blocks
+
+    def _plan_window(self, epoch: int, first: int, window: int) -> list[int]:
+        start, size, blocks = self._region(epoch, first)
+        blocks = blocks[window * self.blocks : (window + 1) * self.blocks]
+        rows = (blocks[:, None] + np.arange(self.per_block)).ravel()
+        rng = np.random.default_rng([self.seed, self.length, epoch, first + 1, window + 1])
+        rows = start + (rows[rows < size] + -start % self.per_block) % size
+        return rng.permutation(rows).tolist()
+
+    def _draw_offset(self, epoch: int) -> int:
+        """Small, so that a region stays in the shards that its host has."""
+        rng = np.random.default_rng([self.seed, self.length, epoch])
+        return int(rng.integers(min(len(self.stream), WINDOW * BLOCK // 8)))
 
     def _read_block(self, epoch: int, block: int) -> Passage:
-        start = self._epoch(epoch)[0] + block * self.per_block * self.length
+        start = self._offset(epoch) + block * self.per_block * self.length
         rows = min(self.per_block, self.per_epoch - block * self.per_block)
         return self.stream.read(start, (rows + REACH) * self.length)
 

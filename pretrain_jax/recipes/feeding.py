@@ -31,7 +31,9 @@ def rows_of(
         sampler = recipe.augment(recipe.sampler) if trains else recipe.sampler
         if lanes:
             return Lanes(stream, sampler, length, seed, lanes, recipe.advance, name)
-        return Rows(stream, sampler, length, seed, recipe.copies * trains, name)
+        if not trains:  # all of it is read, in any case
+            return Rows(stream, sampler, length, seed, part=name)
+        return Rows(stream, sampler, length, seed, recipe.copies, name, batch_size)
 
     shares = {name: share for name, (_, share) in streams.items()}
     return MixedRows(make, shares, lanes=batch_size if recipe.advance else 0)

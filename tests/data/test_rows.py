@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from pretrain_jax.data import rows as rows_module
 from pretrain_jax.data import samplers
 from pretrain_jax.data.corpus import CHUNK, Stream
+from pretrain_jax.data.mixing import MixedRows
 from pretrain_jax.data.pairs import segment_pairs
 from pretrain_jax.data.rows import Lanes, Rows
 from pretrain_jax.text.boundaries import Begins
@@ -119,3 +121,47 @@ def test_lanes_run_on_from_batch_to_batch_and_share_out_every_row():
     is_last = batch["targets"] == END
     assert is_last.sum() == len(text.read(0, 320).find(Begins.DOCUMENT))
     assert (batch["targets"][:, :-1] == batch["ids"][:, 1:])[~is_last[:, :-1]].all()
+
+
+@pytest.mark.parametrize(
+    ("size", "batch_size"), [(10_016, 8), (10_016, 7), (160, 8), (32_000, 300)]
+)
+def test_regions_still_give_each_token_once_an_epoch(size, batch_size):
+    text, count = stream(size, 100, 10), size // 32
+    rows = Rows(text, lambda draw: {"ids": draw.passage.ids[:32]}, 32, 0, batch_size=batch_size)
+    for epoch in range(3):
+        ids = rows.batch(range(epoch * count, (epoch + 1) * count))["ids"]
+        assert sorted(ids.ravel()) == list(range(FIRST, FIRST + size))
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+def test_a_host_reads_only_its_share_of_each_part(parts):
+    read = set()
+
+    class Records(list):
+        def __getitem__(self, number):
+            read.add((id(self), number))
+            return super().__getitem__(number)
+
+    def make(name, lanes):
+        text = stream(100 * CHUNK, 1000, 10)
+        text = dataclasses.replace(text, records=Records(text.records))
+        return Rows(text, pairs, 128, seed=0, part=name, batch_size=8)
+
+    rows = MixedRows(make, dict.fromkeys("ab"[:parts], 1.0))
+    # The second of four hosts, through two epochs.
+    rows.batch([step * 8 + place for step in range(800 * parts) for place in (2, 3)])
+    assert 25 * parts <= len(read) <= 28 * parts
+
+
+def test_a_mixture_takes_each_part_once_an_epoch_and_in_its_share_of_each_batch():
+    def make(name, lanes):
+        def sampler(draw):
+            return {"first": draw.passage.ids[0], "is_large": name == "large"}
+
+        return Rows(stream(32 * 400, 100, 10), sampler, 32, seed=0, part=name, batch_size=8)
+
+    batch = MixedRows(make, {"large": 3.0, "small": 1.0}).batch(range(8 * 64))
+    assert (batch["is_large"].reshape(-1, 8).sum(1) == 6).all()
+    for firsts in (batch["first"][batch["is_large"]], batch["first"][~batch["is_large"]]):
+        assert len(set(firsts)) == len(firsts)
