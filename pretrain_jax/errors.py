@@ -1,4 +1,4 @@
-"""The two failures that the command line reports without a traceback."""
+"""The failures that the command line reports without a traceback."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -13,6 +13,10 @@ class UserError(ValueError):
 
 class RunError(RuntimeError):
     """A run that had to stop. What it saved earlier is whole."""
+
+
+class Stopped(RunError):
+    """A run that was asked to stop, and has saved its state."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -16,19 +16,36 @@ from pretrain_jax.errors import require
 @functools.cache
 def start() -> None:
     """Joins the other hosts, if there are any, and turns on the compile cache."""
-    if "JAX_NUM_PROCESSES" in os.environ and not jax.distributed.is_initialized():
+    if (cluster := _cluster()) is not None and not jax.distributed.is_initialized():
+        # It would swallow a SIGTERM that comes before the loop has begun to listen.
+        jax.config.update("jax_enable_preemption_service", False)
+        jax.distributed.initialize(**cluster)
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def _cluster() -> dict[str, Any] | None:
+    """How to find the other hosts. On a TPU VM and under `srun`, JAX can do that itself."""
+    if "JAX_NUM_PROCESSES" in os.environ:
         require(
             {"JAX_COORDINATOR_ADDRESS", "JAX_PROCESS_ID"} <= set(os.environ),
             "JAX_NUM_PROCESSES needs JAX_COORDINATOR_ADDRESS and JAX_PROCESS_ID beside it.",
         )
-        jax.distributed.initialize(
-            num_processes=int(os.environ["JAX_NUM_PROCESSES"]),
-            process_id=int(os.environ["JAX_PROCESS_ID"]),
-            cluster_detection_method="deactivate",
-        )
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        return {
+            "num_processes": int(os.environ["JAX_NUM_PROCESSES"]),
+            "process_id": int(os.environ["JAX_PROCESS_ID"]),
+            "cluster_detection_method": "deactivate",
+        }
+    # Importing JAX sets the first if it finds TPU chips. Notebooks, with one host, set the second.
+    is_tpu_vm = "TPU_ML_PLATFORM" in os.environ and "TPU_SKIP_MDS_QUERY" not in os.environ
+    if is_tpu_vm and "tpu" in (jax.config.values["jax_platforms"] or "tpu"):
+        return {}
+    tasks, nodes = (int(os.environ.get(f"SLURM_STEP_NUM_{n}", 1)) for n in ("TASKS", "NODES"))
+    if tasks > 1:  # JAX would give a task one GPU, even if it is the only task of its node
+        gpus = os.environ.get("SLURM_GPUS_ON_NODE") if tasks == nodes else None
+        return {"local_device_ids": list(range(int(gpus)))} if gpus else {}
+    return None
 
 
 def jit(function: Callable[..., Any], mesh: Mesh, **options: Any) -> Callable[..., Any]:
@@ -44,3 +61,17 @@ def jit(function: Callable[..., Any], mesh: Mesh, **options: Any) -> Callable[..
             return jitted(*arguments)
 
     return call
+
+
+@functools.cache
+def lone_products() -> dict[str, Any]:
+    """Compiler options under which a CPU fuses nothing into a matrix product.
+
+    With a softmax fused in, the product with the vocabulary takes three times as long.
+    """
+    options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+    try:
+        jax.jit(abs, compiler_options=options).lower(0).compile()
+    except jax.errors.JaxRuntimeError:  # the option is experimental, so a later XLA may lack it
+        return {}
+    return options

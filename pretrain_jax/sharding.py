@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
 from jax.sharding import (
+    AbstractDevice,
     AbstractMesh,
     AxisType,
     Mesh,
@@ -20,6 +22,8 @@ from jaxtyping import Array, PyTree
 from pretrain_jax.errors import require
 
 AXES = ("data", "fsdp", "tensor")
+DEFAULT_SIZES = {"data": -1, "fsdp": 1, "tensor": 1}
+ANY = "any"  # for `constrain`: an axis that the compiler may lay out as it likes
 RULES: dict[str | None, tuple[str, ...]] = {
     "batch": ("data", "fsdp"),
     "width": ("fsdp",),
@@ -42,6 +46,25 @@ def make_mesh(data: int = -1, fsdp: int = 1, tensor: int = 1) -> Mesh:
     return jax.make_mesh(tuple(sizes), AXES, axis_types=(AxisType.Auto,) * 3)
 
 
+def pretending(
+    platform: str, kind: str, data: int = 1, fsdp: int = 1, tensor: int = 1
+) -> AbstractContextManager[Any]:
+    """Code that is traced inside takes itself to be on such a mesh."""
+    device = AbstractDevice(device_kind=kind, num_cores=1, platform=platform)
+    mesh = AbstractMesh((data, fsdp, tensor), AXES, (AxisType.Auto,) * 3, abstract_device=device)
+    return jax.sharding.use_abstract_mesh(mesh)
+
+
+def platform() -> str:
+    """What the code that is being traced will run on, which an abstract mesh may only pretend."""
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    return device.platform if device else jax.default_backend()
+
+
+def device_kind() -> str:
+    return (jax.sharding.get_abstract_mesh().abstract_device or jax.devices()[0]).device_kind
+
+
 def batch_shards(mesh: Mesh | AbstractMesh) -> int:
     """Into how many parts the mesh cuts a batch."""
     return math.prod(mesh.shape.get(axis, 1) for axis in RULES["batch"])
@@ -52,26 +75,43 @@ def partition(
 ) -> PartitionSpec:
     """Applies the table. A dimension that its mesh axes cannot divide stays whole."""
 
-    def axes_of(size: int, name: str | None) -> tuple[str, ...] | None:
+    def axes_of(size: int, name: str | None) -> Any:
+        if name == ANY:
+            return PartitionSpec.UNCONSTRAINED
         axes = RULES.get(name, ())
         return axes if axes and size % math.prod(mesh.shape[a] for a in axes) == 0 else None
 
     return PartitionSpec(*map(axes_of, shape, names))
 
 
+def current_mesh() -> AbstractMesh | None:
+    """The mesh that is being traced under, if it is one of ours and has several devices."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return mesh if mesh.axis_names == AXES and mesh.size > 1 and mesh.are_all_axes_auto else None
+
+
 def constrain(x: Array, *names: str | None) -> Array:
     """Lays out an activation by its leading axes. It does nothing outside a mesh of ours."""
-    mesh = jax.sharding.get_abstract_mesh()
-    if mesh.axis_names != AXES or mesh.size == 1 or not mesh.are_all_axes_auto:
+    mesh = current_mesh()
+    return jax.lax.with_sharding_constraint(x, partition(mesh, x.shape, names)) if mesh else x
+
+
+def keep_rows(x: Array) -> Array:
+    """Holds an activation's first axis to the batch's layout, and leaves the rest to the compiler.
+
+    Beside a weight that FSDP has cut, it might otherwise gather the batch and not the weight.
+    """
+    mesh = current_mesh()
+    if not mesh or x.ndim < 2 or mesh.shape["fsdp"] == 1 or len(x) % batch_shards(mesh):
         return x
-    return jax.lax.with_sharding_constraint(x, partition(mesh, x.shape, names))
+    return constrain(x, "batch", *[ANY] * (x.ndim - 1))
 
 
 def is_named(leaf: Any) -> bool:
     return isinstance(leaf, nn.Partitioned)
 
 
-def place(mesh: Mesh | None, named: PyTree) -> PyTree[jax.ShapeDtypeStruct]:
+def place(mesh: Mesh | AbstractMesh | None, named: PyTree) -> PyTree[jax.ShapeDtypeStruct]:
     """Turns shapes with logical axes into shapes with shardings. None is the first device."""
 
     def one(leaf: Any) -> jax.ShapeDtypeStruct:
@@ -88,7 +128,13 @@ def shardings(placed: PyTree[jax.ShapeDtypeStruct]) -> PyTree[NamedSharding]:
     return jax.tree.map(lambda leaf: leaf.sharding, placed)
 
 
-def by_row(mesh: Mesh) -> NamedSharding:
+def everywhere(tree: PyTree) -> NamedSharding | None:
+    """A whole copy on each device of the mesh that `tree` lies on, so that any host can read it."""
+    own = getattr(jax.tree.leaves(tree)[0], "sharding", None)
+    return NamedSharding(own.mesh, PartitionSpec()) if isinstance(own, NamedSharding) else None
+
+
+def by_row(mesh: Mesh | AbstractMesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(RULES["batch"]))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import filelock
 
-from pretrain_jax import files
+from pretrain_jax import files, remote
 from pretrain_jax.config import flatten
 from pretrain_jax.errors import UserError, require
 
@@ -35,12 +35,30 @@ _OURS = ("config.json", "checkpoints", "metrics.jsonl", "tokenizer.json", "token
 
 
 class Workdir:
+    """`path` is always local. For a `gs://` workdir it is a copy of all but the checkpoints."""
+
     def __init__(self, path: files.PathLike) -> None:
-        require("://" not in str(path), f"{path} is remote. A workdir must be a mounted folder.")
-        self.path = Path(path).expanduser().absolute()
-        self.checkpoints = self.path / "checkpoints"
+        local = remote.working_copy(str(path)) if remote.is_url(path) else Path(path)
+        self.path = local.expanduser().absolute()
+        self.mirror = remote.Mirror(self.path) if remote.origin(self.path) else None
+        self.checkpoints: Any = self.path / "checkpoints"
+        if self.mirror:
+            from etils import epath
+
+            self.checkpoints = epath.Path(self.mirror.url, "checkpoints")
         self.metrics = self.path / "metrics.jsonl"
         self.record_file = self.path / "config.json"
+
+    def __str__(self) -> str:
+        return self.mirror.url if self.mirror else str(self.path)
+
+    def push(self) -> None:
+        if self.mirror:
+            self.mirror.push()
+
+    def pull(self) -> None:
+        if self.mirror:
+            self.mirror.pull()
 
     def holds_a_run(self) -> bool:
         return self.record_file.is_file() and "format_version" in files.read_json(self.record_file)
@@ -50,13 +68,22 @@ class Workdir:
         record = files.read_json(self.record_file)
         require(
             record["format_version"] <= FORMAT_VERSION,
-            f"{self.path} was written by a later pretrain_jax. Upgrade to open it.",
+            f"{self} was written by a later pretrain_jax. Upgrade to open it.",
         )
         return record
 
     def steps(self) -> list[int]:
-        """The steps that have a whole checkpoint. Orbax names a folder so only once it is whole."""
-        return sorted(int(p.name) for p in self.checkpoints.glob("*") if p.name.isdigit())
+        """The steps that have a whole checkpoint.
+
+        Orbax gives a folder its name only once it is whole. A bucket cannot rename, so there it
+        writes one more file last.
+        """
+        if self.mirror:
+            marks = remote.listing(f"{self.checkpoints}/*/commit_success.txt")
+            names = [mark.split("/")[-2] for mark in marks]
+        else:
+            names = [path.name for path in self.checkpoints.glob("*")]
+        return sorted(int(name) for name in names if name.isdigit())
 
     def logged(self) -> list[dict[str, Any]]:
         text = self.metrics.read_text("utf-8") if self.metrics.exists() else ""
@@ -69,6 +96,10 @@ class Workdir:
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
         """The system drops the lock when its process dies, however that happens."""
+        if self.mirror:
+            with self.mirror.lease():
+                yield
+            return
         require(not self.path.is_file(), f"{self.path} is a file. A workdir is a folder.")
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / ".lock")
@@ -88,7 +119,7 @@ class Workdir:
         advice = "Choose another --workdir"
         if not self.holds_a_run():
             for name in _OURS:
-                require(not (self.path / name).exists(), f"{self.path} holds a {name}. {advice}.")
+                require(not (self.path / name).exists(), f"{self} holds a {name}. {advice}.")
         if not self.has_progress():
             return
         old, new = flatten(self.record()), flatten(json.loads(json.dumps(record)))
@@ -102,7 +133,7 @@ class Workdir:
         ]
         require(
             not changes,
-            f"{self.path} holds a different run ({'; '.join(changes[:3])}).\n"
+            f"{self} holds a different run ({'; '.join(changes[:3])}).\n"
             f"{advice}, or repeat the first command to resume.",
         )
 

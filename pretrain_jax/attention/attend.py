@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from pretrain_jax.attention import blocked, cover, cudnn, dense
+from pretrain_jax.attention import blocked, cover, cudnn, dense, splash
 from pretrain_jax.attention.biases import Bias
 from pretrain_jax.attention.masks import Mask
 from pretrain_jax.attention.patterns import full
@@ -11,15 +11,24 @@ from pretrain_jax.attention.tokens import Tokens
 from pretrain_jax.errors import require
 from pretrain_jax.noise import Noise
 
-ROUTES = ("auto", "dense", "blocked", "cudnn")
+_ROUTES = {"dense": dense, "blocked": blocked, "cudnn": cudnn, "splash": splash}
+ROUTES = ("auto", *_ROUTES)
 SHORTEST_BLOCKED, LONGEST_DENSE = 256, 2048
 
 
 def choose_route(
-    mask: Mask, query: Tokens, key: Tokens, heads: int, *, has_cudnn: bool = False
+    mask: Mask,
+    query: Tokens,
+    key: Tokens,
+    heads: int,
+    *,
+    has_cudnn: bool = False,
+    has_splash: bool = False,
 ) -> str:
-    """The fastest route here. `has_cudnn` says that cuDNN could take the call."""
+    """The fastest route here. The flags say that those kernels could take the call."""
     queries, keys = query.slot.shape[1], key.slot.shape[1]
+    if has_splash and query is key and cover.is_static(mask, query):
+        return "splash"
     # Blocks are computed again in the backward pass, so they have to save about half.
     if query is key and queries >= SHORTEST_BLOCKED and cover.share(mask, query, heads) <= 0.55:
         return "blocked"
@@ -54,10 +63,11 @@ def attend(
     dropout = 0.0 if noise.seeds is None else dropout
     has_cudnn = not dropout and cudnn.takes(q.dtype, size, queries, k.shape[1])
     if route == "auto":
-        route = choose_route(mask, query_tokens, key_tokens, heads, has_cudnn=has_cudnn)
+        has_splash = not (dropout or bias.tables) and splash.takes(size, queries)
+        kernels = {"has_cudnn": has_cudnn, "has_splash": has_splash}
+        route = choose_route(mask, query_tokens, key_tokens, heads, **kernels)
     options = dense.Options(mask, size**-0.5 if scale is None else scale, dropout, has_cudnn)
-    run = {"dense": dense.attend, "blocked": blocked.attend, "cudnn": cudnn.attend}[route]
-    return run(q, k, v, query_tokens, key_tokens, bias, noise, options)
+    return _ROUTES[route].attend(q, k, v, query_tokens, key_tokens, bias, noise, options)
 
 
 def attention_maps(

@@ -19,7 +19,7 @@ from pretrain_jax.attention.masks import Picked
 from pretrain_jax.attention.sweep import Constants, Operands, sweep
 from pretrain_jax.attention.tokens import Tokens, gather, pair_up
 from pretrain_jax.noise import Noise
-from pretrain_jax.sharding import batch_shards
+from pretrain_jax.sharding import batch_shards, platform
 
 
 def attend(
@@ -102,7 +102,7 @@ def replace_rows(
 def _budget() -> int:
     """Scores in one step: what a CPU's cache holds, or enough to fill an accelerator."""
     shards = batch_shards(jax.sharding.get_abstract_mesh())
-    return shards << (18 if jax.default_backend() == "cpu" else 27)
+    return shards << (18 if platform() == "cpu" else 27)
 
 
 def _groups(counts: np.ndarray) -> list[np.ndarray]:

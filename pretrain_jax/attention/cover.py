@@ -1,5 +1,6 @@
 """Which blocks of a mask can hold a visible pair, worked out from its predicate before any data."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -8,14 +9,17 @@ from jaxtyping import Bool
 
 from pretrain_jax.attention import bounds
 from pretrain_jax.attention.bounds import Bounds
-from pretrain_jax.attention.masks import Mask, Picked
+from pretrain_jax.attention.masks import Mask, Picked, Predicate
 from pretrain_jax.attention.tokens import Tokens, pair_up
+from pretrain_jax.sharding import platform
+
+_SAME, _OTHERS = (0, 0), [(1, 2**31 - 1), (1 - 2**31, -1)]  # differences of document numbers
 
 
 def block_size(mask: Mask, tokens: Tokens, heads: int) -> int:
     if picked := [part.size for part in mask.gathered if isinstance(part, Picked)]:
         return picked[0]
-    if jax.default_backend() != "cpu":
+    if platform() != "cpu":
         return 128
     # Larger blocks compute more hidden pairs, and gather each key less often.
     return min((64, 128), key=lambda n: cover(mask, tokens, heads, n).sum(1).mean() * (n + 32))
@@ -27,14 +31,23 @@ def cover(mask: Mask, tokens: Tokens, heads: int, size: int) -> Bool[np.ndarray,
     Only the shapes of `tokens` are read. They must be laid out as `Tokens.of` does it: slots count
     up from 0, a document's tokens lie together, and its indices count up with the slots.
     """
-    length = tokens.slot.shape[1]
-    first = np.arange(0.0, length, size)
-    found = np.zeros((len(first), len(first)), bool)
     if any(isinstance(part, Picked) and part.size != size for part in mask.gathered):
-        return ~found
+        return np.ones((-(-tokens.slot.shape[1] // size),) * 2, bool)
+    return _may_see(mask.rest or mask.visible, tokens, heads, size, [_SAME, *_OTHERS])
+
+
+def _one_pair(tokens: Tokens) -> tuple[Tokens, Tokens]:
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, 1, *x.shape[2:]), x.dtype), tokens)
-    pair = jax.eval_shape(lambda tokens: pair_up(tokens, tokens, 1), one)
-    predicate = jax.make_jaxpr(mask.rest or mask.visible)(*pair)
+    return jax.eval_shape(lambda tokens: pair_up(tokens, tokens, 1), one)
+
+
+def _may_see(
+    visible: Predicate, tokens: Tokens, heads: int, size: int, gaps: Sequence[tuple[int, int]]
+) -> Bool[np.ndarray, "blocks blocks"]:
+    """If the key's document number less the query's lies in one of the ranges `gaps`."""
+    length, pair = tokens.slot.shape[1], _one_pair(tokens)
+    first, predicate = np.arange(0.0, length, size), jax.make_jaxpr(visible)(*pair)
+    found = np.zeros((len(first), len(first)), bool)
 
     def side(low: np.ndarray, is_shared: bool) -> Any:
         slot = Bounds(low, np.minimum(low + size, length) - 1)
@@ -47,8 +60,7 @@ def cover(mask: Mask, tokens: Tokens, heads: int, size: int) -> Bool[np.ndarray,
             head=Bounds(0.0, heads - 1.0),
         )
 
-    # The two documents' numbers are equal, or either one is the greater by any amount.
-    for low, high in ((0, 0), (1, 2**31 - 1), (1 - 2**31, -1)):
+    for low, high in gaps:
         query, key = side(first[:, None], low == 0), side(first[None], low == 0)
         key = key.replace(document=key.document._replace(offset=Bounds(float(low), float(high))))
         inputs = jax.tree.leaves((query, key), is_leaf=lambda leaf: isinstance(leaf, Bounds))
@@ -56,20 +68,32 @@ def cover(mask: Mask, tokens: Tokens, heads: int, size: int) -> Bool[np.ndarray,
     return found
 
 
+def _fields_read(mask: Mask, tokens: Tokens) -> set[str]:
+    """Apart from places and documents that are only compared between the query and the key."""
+    pair = _one_pair(tokens)
+    graph = jax.make_jaxpr(mask.visible)(*pair).jaxpr
+    paths = [path for path, _ in jax.tree.leaves_with_path(pair)]
+    names = {id(var): path[1].name for var, path in zip(graph.invars, paths, strict=True)}
+    found = {names[id(var)] for var in graph.outvars if id(var) in names}
+    for step in graph.eqns:
+        read = [names[id(var)] for var in step.invars if id(var) in names]
+        is_compared = len(read) == 2 and step.primitive.name in bounds.RELATIVE
+        if not (is_compared and read[0] == read[1] and read[0] in ("slot", "index", "document")):
+            found.update(read)
+    return found
+
+
 def follows_rows(mask: Mask) -> bool:
     """Whether a document's mask depends on where in a row it lies, or on what else is there."""
-    features = dict.fromkeys(["segment", "is_global", "seed", "rank", "is_query"], 0)
-    one = jax.eval_shape(lambda: Tokens.plain(1, 1, **features))
-    pair = jax.eval_shape(lambda tokens: pair_up(tokens, tokens, 1), one)
-    graph = jax.make_jaxpr(mask.visible)(*pair).jaxpr
-    query, key = jax.tree.unflatten(jax.tree.structure(pair), graph.invars)
-    slots = {id(query.slot), id(key.slot)}
-    for step in graph.eqns:
-        read = set(map(id, step.invars))
-        is_relative = read == slots and step.primitive.name in bounds.RELATIVE
-        if read & {*slots, id(query.last), id(key.last)} and not is_relative:
-            return True
-    return bool(mask.gathered)
+    return bool(mask.gathered or _fields_read(mask, Tokens.abstract(1)) & {"slot", "last"})
+
+
+def is_static(mask: Mask, tokens: Tokens) -> bool:
+    """Whether it is one pattern for all rows and heads, and hides all other documents."""
+    length = tokens.slot.shape[1]
+    return _fields_read(mask, tokens) <= {"slot"} and not np.any(
+        _may_see(mask.visible, tokens, 1, length, _OTHERS)
+    )
 
 
 def share(mask: Mask, tokens: Tokens, heads: int) -> float:

@@ -56,9 +56,9 @@ def sliding_window(radius: int, dilation: int | Sequence[int] = 1) -> Mask:
     require(radius >= 0 and min(steps) >= 1, "sliding_window needs radius >= 0 and dilation >= 1.")
 
     def visible(query: Tokens, key: Tokens) -> Grid:
-        gap = abs(query.index - key.index)
-        own = jnp.take(jnp.array(steps), jnp.asarray(query.head), mode="clip")
-        step = steps[0] if len(steps) == 1 else own
+        gap, step = abs(query.index - key.index), jnp.array(steps[0])
+        if len(steps) > 1:
+            step = jnp.take(jnp.array(steps), jnp.asarray(query.head), mode="clip")
         return (gap <= radius * step) & (gap % step == 0)
 
     return Mask(visible)

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
+from pretrain_jax.sharding import platform
+
 
 class Operands(NamedTuple):
     own: PyTree  # with a first axis of steps
@@ -29,7 +31,7 @@ Step = Callable[[Operands, Constants], Array]
 
 def _unroll() -> int:
     """A CPU runs a small product on one thread, so it is given two steps to run side by side."""
-    return 2 if jax.default_backend() == "cpu" else 1
+    return 2 if platform() == "cpu" else 1
 
 
 def _take(keyed: PyTree, chosen: Int[Array, "batch heads count"]) -> PyTree:

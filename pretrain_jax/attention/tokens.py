@@ -47,6 +47,12 @@ class Tokens(struct.PyTreeNode):
         """Full rows of one document each."""
         return cls.of(jnp.ones((batch, length), jnp.int32), **features)
 
+    @classmethod
+    def abstract(cls, length: int) -> "Tokens":
+        """The shapes of a row with every feature that our masks read, to study a mask by."""
+        features = dict.fromkeys(["segment", "is_global", "is_query", "rank", "seed"], 0)
+        return jax.eval_shape(lambda: cls.plain(1, length, **features))
+
     def with_features(self, **features: ArrayLike) -> "Tokens":
         whole = {
             name: jnp.broadcast_to(jnp.asarray(value), self.slot.shape)

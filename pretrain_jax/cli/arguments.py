@@ -110,7 +110,14 @@ def read_texts(arguments: Arguments) -> Iterable[str]:
     )
 
 
+def is_distributed() -> bool:
+    return "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
+
+
 def print_json(value: Any) -> None:
+    """Of many hosts, only the first prints."""
+    if is_distributed() and sys.modules["jax"].process_index():
+        return
     is_unicode = (sys.stdout.encoding or "").lower() == "utf-8"
     line = json.dumps(value, ensure_ascii=not is_unicode)
     # Many readers of lines also break at these.

@@ -3,12 +3,15 @@
 import io
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 
 from pretrain_jax.cli import configs, corpus, inspect, train, use, write
-from pretrain_jax.cli.arguments import Parser, split_overrides
-from pretrain_jax.errors import RunError, UserError, require
+from pretrain_jax.cli.arguments import Parser, is_distributed, split_overrides
+from pretrain_jax.errors import RunError, Stopped, UserError, require
+
+STOPPED = 143  # as if SIGTERM had ended it
 
 
 def make_parser() -> Parser:
@@ -20,6 +23,20 @@ def make_parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    status = 1
+    try:
+        status = _run(argv)
+    except Exception:
+        if not is_distributed():
+            raise
+        traceback.print_exc()
+    if status not in (0, STOPPED) and is_distributed():
+        sys.stderr.flush()
+        os._exit(status)  # an orderly exit would wait five minutes for hosts that are still at work
+    return status
+
+
+def _run(argv: Sequence[str] | None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model can write what a terminal cannot show
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -37,6 +54,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except Stopped as stop:
+        print(stop, file=sys.stderr)
+        return STOPPED
     except (UserError, OSError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, RunError) else 2

@@ -43,8 +43,6 @@ def add_commands(commands: Any) -> None:
 
 def pretrain(arguments: Arguments) -> None:
     """Pre-train a model. The same command again resumes it."""
-    import jax
-
     from pretrain_jax.recipes.pretrain import pretrain
     from pretrain_jax.training.logs import say
 
@@ -54,18 +52,17 @@ def pretrain(arguments: Arguments) -> None:
     name, label = ("eval_loss", "Held-out loss") if "eval_loss" in outcome else ("loss", "Loss")
     if name in outcome:
         say(f"{label}: {outcome['first_' + name]:.2f} before, {outcome[name]:.2f} after.")
-    if jax.process_index() == 0:
-        print_json(outcome)
+    print_json(outcome)
 
 
 def finetune(arguments: Arguments) -> None:
     """Train a model on a labelled file, or on the GLUE folder. The same command again resumes."""
-    import jax
-
+    from pretrain_jax import runtime
     from pretrain_jax.hub.checkpoint import open_checkpoint
     from pretrain_jax.recipes.finetune import finetune
     from pretrain_jax.recipes.glue import run_glue
 
+    runtime.start()
     options = pick(arguments, "model workdir config overrides")
     if arguments.task == "glue":
         require(len(arguments.train) == 1 and not arguments.dev, "Give only the GLUE folder.")
@@ -78,5 +75,4 @@ def finetune(arguments: Arguments) -> None:
     outcome = finetune(
         train_data=arguments.train, **options, **pick(arguments, f"task dev language {COLUMNS}")
     )
-    if jax.process_index() == 0:
-        print_json(outcome)
+    print_json(outcome)

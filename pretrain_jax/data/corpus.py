@@ -8,12 +8,13 @@ import bisect
 import dataclasses
 import functools
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pretrain_jax import files
+from pretrain_jax import files, remote
 from pretrain_jax.errors import require
 from pretrain_jax.text.boundaries import Begins, Passage
 from pretrain_jax.text.loading import read_tokenizer
@@ -43,6 +44,7 @@ class Stream:
     shard_records: list[int]  # the same, in records
     start: int
     stop: int
+    fetch: Callable[[int], None] = lambda shard: None  # before a shard is read
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -57,6 +59,7 @@ class Stream:
             position = self.start + start % len(self)
             shard = bisect.bisect(self.shard_starts, position) - 1
             record, offset = divmod(position - self.shard_starts[shard], CHUNK)
+            self.fetch(shard)
             chunk = Passage(**self.records[self.shard_records[shard] + record])
             part = chunk.cut(offset, offset + min(count, self.stop - position))
             if position == self.start:
@@ -68,7 +71,8 @@ class Stream:
 
 class Corpus:
     def __init__(self, folder: files.PathLike) -> None:
-        self.folder = Path(folder).absolute()
+        self.folder = Path(remote.localise(str(folder))).absolute()
+        self.location = remote.origin(self.folder) or str(self.folder)
         self.manifest = files.read_json(self.folder / MANIFEST)
         require(
             self.manifest["format_version"] <= FORMAT_VERSION,
@@ -82,6 +86,8 @@ class Corpus:
 
     @staticmethod
     def is_in(folder: files.PathLike) -> bool:
+        if remote.is_url(folder):
+            return bool(remote.listing(f"{folder}/{MANIFEST}"))
         return Path(folder, MANIFEST).is_file() and Path(folder, "tokenizer.json").is_file()
 
     @functools.cached_property
@@ -120,8 +126,14 @@ class Corpus:
     def _stream(self, split: str) -> Stream:
         import tensorflow_datasets as tfds
 
-        records = tfds.builder_from_directory(self.folder).as_data_source(split)
+        builder = tfds.builder_from_directory(self.folder)
+        records, shards = builder.as_data_source(split), builder.info.splits[split].filenames
         sizes = self.manifest["shards"][split]
         starts = [0, *itertools.accumulate(sizes)]
         first_records = [0, *itertools.accumulate(-(-size // CHUNK) for size in sizes)]
-        return Stream(records, starts, first_records, 0, starts[-1])
+
+        @functools.cache
+        def fetch(shard: int) -> None:
+            remote.complete(self.folder / shards[shard])
+
+        return Stream(records, starts, first_records, 0, starts[-1], fetch)

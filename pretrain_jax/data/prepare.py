@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import itertools
+import json
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import filelock
 import joblib
 from tqdm import tqdm
 
-from pretrain_jax import files
+from pretrain_jax import files, remote
 from pretrain_jax.data.corpus import FORMAT_VERSION, MANIFEST, SPLITS, Corpus
 from pretrain_jax.data.parts import Mixture
 from pretrain_jax.data.readers import read_lines
@@ -86,6 +87,8 @@ def prepare(
     """Prepares `source` in the folder `to`, or in the cache. What is already there is reused."""
     settings = settings or Settings()
     fingerprint = corpus_fingerprint(source, tokenizer, settings)
+    if to and remote.is_url(to):
+        return _upload(lambda: prepare(source, tokenizer, settings), str(to), fingerprint)
     folder = Path(to).absolute() if to else files.cache_folder("corpora", fingerprint)
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / ".lock"):
@@ -105,6 +108,30 @@ def prepare(
             manifest["parallel"] = source.is_parallel
             _write(folder, manifest, source, settings)
     return Corpus(folder)
+
+
+def _upload(make: Callable[[], Corpus], url: str, fingerprint: str) -> Corpus:
+    """ArrayRecord writes only local files. Shards that arrived before are not sent again."""
+    url = url.rstrip("/")
+    there = {name.rpartition("/")[2]: info["size"] for name, info in remote.listing(url).items()}
+    require(not there or MANIFEST in there, f"{url} holds other files. Choose an empty folder.")
+    with remote.store(url) as fs:
+        # This also finds out that the bucket is closed before the work, and not after it.
+        if len(there) <= 1:
+            first = _new_manifest(fingerprint, Settings())
+            fs.pipe_file(f"{url}/{MANIFEST}", json.dumps(first).encode())
+        manifest = json.loads(fs.cat_file(f"{url}/{MANIFEST}"))
+    require(
+        manifest.get("fingerprint") == fingerprint,
+        f"{url} holds a corpus of other text, tokenizer or settings. Choose another folder.",
+    )
+    if not manifest["complete"]:
+        paths = sorted(make().folder.glob("[!.]*"), key=lambda path: path.name == MANIFEST)
+        for path in tqdm(paths, "Uploading", **_BAR):
+            if path.name == MANIFEST or there.get(path.name) != path.stat().st_size:
+                remote.put(path, f"{url}/{path.name}")
+        remote.download.cache_clear()
+    return Corpus(url)
 
 
 def _new_manifest(fingerprint: str, settings: Settings) -> dict[str, Any]:

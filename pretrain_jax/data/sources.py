@@ -7,8 +7,9 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from pretrain_jax import files
+from pretrain_jax import files, remote
 from pretrain_jax.data import catalogue, readers
 from pretrain_jax.data.parallel import read_pairs
 from pretrain_jax.data.python_docs import python_docs
@@ -23,9 +24,10 @@ _SPLIT = re.compile(r"(?<![a-z])(train|test|dev|val|valid|validation)(?![a-z])")
 
 
 def as_names(data: Data | None) -> list[str]:
-    if isinstance(data, Sequence) and not isinstance(data, str):
-        return list(map(str, data))
-    return [] if data is None else [str(data)]
+    """Remote files are fetched, and go by their local names."""
+    is_list = isinstance(data, Sequence) and not isinstance(data, str)
+    names: Any = data if is_list else [] if data is None else [data]
+    return [remote.localise(str(name)) for name in names]
 
 
 def find_files(name: str) -> list[Path]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from pretrain_jax import files
+from pretrain_jax import files, remote
 from pretrain_jax.errors import UserError, require
 from pretrain_jax.text.loading import SETTINGS_FILES, VOCABULARY_FILES, read_tokenizer
 from pretrain_jax.text.tokenizer import Tokenizer
@@ -36,10 +36,16 @@ class _QuietBar(tqdm):
 
 def load_tokenizer(name: files.PathLike) -> Tokenizer:
     """From a tokenizer's file or folder, a workdir or a hub name."""
+    if remote.is_url(name) and any(map(Path(name).match, VOCABULARY_FILES)):
+        name = remote.download(str(name))
     return read_tokenizer(name if Path(name).is_file() else locate(name, weights=False))
 
 
 def locate(name: files.PathLike, weights: bool) -> Path:
+    if remote.is_url(name):
+        folder = remote.working_copy(str(name))
+        require(any(folder.iterdir()), f"There is no folder {name}.")
+        return folder
     path = Path(name).expanduser()
     if path.exists():
         require(path.is_dir(), f"{name} is a file. Give the model's folder.")

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax.nn import initializers
 from jaxtyping import Array, Float
 
+from pretrain_jax.sharding import current_mesh, keep_rows, platform
+
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
     "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
@@ -37,8 +39,9 @@ def linear(
     weight: Float[Array, "outputs inputs"],
     dtype: jnp.dtype | None = None,
 ) -> Float[Array, "*batch outputs"]:
-    if jax.default_backend() != "cpu" or not 1 < math.prod(x.shape[:-1]) <= 64:
-        return jnp.einsum("...i,oi->...o", x, weight, preferred_element_type=dtype)
+    if platform() != "cpu" or current_mesh() or not 1 < math.prod(x.shape[:-1]) <= 64:
+        y = jnp.einsum("...i,oi->...o", keep_rows(x), weight, preferred_element_type=dtype)
+        return keep_rows(y)
     # A CPU repacks a product's right operand each time. For the few rows of a decoding step, it
     # is twice as fast if that is x. The barrier keeps XLA from swapping the two back.
     columns = jax.lax.dot_general(

@@ -13,6 +13,7 @@ from pretrain_jax.layers.basic import Dense, Norm, normal, parameter
 from pretrain_jax.layers.config import TransformerConfig
 from pretrain_jax.layers.positions import sinusoids
 from pretrain_jax.noise import Noise
+from pretrain_jax.sharding import ANY, constrain, keep_rows
 
 
 def look_up(table: Float[Array, "rows width"], ids: Int[Array, "*shape"], what: str) -> Array:
@@ -22,7 +23,8 @@ def look_up(table: Float[Array, "rows width"], ids: Int[Array, "*shape"], what: 
         if low < 0 or high >= len(table):
             bad = low if low < 0 else high
             raise UserError(f"The {what} {bad} is outside the model's table of {len(table)}.")
-    return jnp.take(table, ids, axis=0, mode="fill")
+    table = constrain(table, ANY, None)  # whole rows, under FSDP too
+    return keep_rows(jnp.take(table, ids, axis=0, mode="fill"))
 
 
 def projection(config: TransformerConfig) -> Dense:

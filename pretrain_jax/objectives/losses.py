@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from pretrain_jax.attention.tokens import gather
 from pretrain_jax.layers.basic import in_chunks
 from pretrain_jax.layers.heads import Vocabulary
-from pretrain_jax.sharding import batch_shards
+from pretrain_jax.sharding import batch_shards, platform
 
 LOGITS_PER_DEVICE = 2**28
 
@@ -54,7 +54,7 @@ def vocabulary_losses(
     """Each target's cross-entropy, a stretch of positions at a time if the logits are too many."""
     batch, length = targets.shape
     rows = math.ceil(batch / batch_shards(jax.sharding.get_abstract_mesh()))
-    align = 1 if jax.default_backend() == "cpu" else 128
+    align = 1 if platform() == "cpu" else 128
 
     def chunks(part: Vocabulary) -> int:
         return math.ceil(rows * length * len(part.table) / LOGITS_PER_DEVICE)

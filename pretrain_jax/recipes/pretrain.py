@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from pretrain_jax import config as configs
 from pretrain_jax import declared, files, recipes, runtime, sharding
-from pretrain_jax.data.corpus import Corpus
+from pretrain_jax.data.corpus import Corpus, Stream
 from pretrain_jax.data.parts import Mixture, find_parts
 from pretrain_jax.data.prepare import Settings
 from pretrain_jax.data.sources import Data
@@ -24,6 +24,7 @@ from pretrain_jax.recipes import pretrain_data as inputs
 from pretrain_jax.recipes import pretrain_setup as setup
 from pretrain_jax.recipes.head_start import with_head_start
 from pretrain_jax.recipes.recipe import Recipe, find_recipe
+from pretrain_jax.recipes.report import fitted
 from pretrain_jax.text.loading import read_tokenizer
 from pretrain_jax.text.tokenizer import Tokenizer
 from pretrain_jax.training import runs
@@ -59,7 +60,7 @@ def pretrain(
     require("distill" not in plain or loop is not train, "This config is for `distill --teacher`.")
     require(not (start and tokenizer), "--from brings its own tokenizer. Leave out --tokenizer.")
     origin = open_checkpoint(start) if start else None
-    config = setup.resolve_config(config, overrides or {}, origin)
+    config = fitted(setup.resolve_config(config, overrides or {}, origin), jax.device_count())
     mesh = sharding.make_mesh(**config.mesh)
     check_mesh(config, mesh, config.model.get("heads", 0))
     mixture, folder = Mixture(**config.mixture), Workdir(workdir)
@@ -74,7 +75,7 @@ def pretrain(
         given = origin.tokenizer if origin else tokenizer
         if given is None and folder.has_progress():
             given = read_tokenizer(folder.path)
-        tokenizer = inputs.choose_tokenizer(config, parts, given)
+        tokenizer = runs.one_tokenizer(lambda: inputs.choose_tokenizer(config, parts, given))
         settings = Settings(**config.corpus)
         model = setup.model_for(config, tokenizer, origin)
         route = model.config.route  # how the run is computed stays out of its record
@@ -92,15 +93,13 @@ def pretrain(
         folder.check(record)
 
         corpora = inputs.prepared(parts, tokenizer, settings)
-        stages = _stages(config, recipe, corpora, mesh)
+        texts = inputs.streams(corpora, mixture, held_out=False)
+        stages = _stages(config, recipe, corpora, texts, mesh)
         record["model"] = describe(
             recipe.model.clone(config=recipe.model.config.replace(route=route))
         )
-        record["paths"] = {
-            "corpora": {name: str(corpus.folder) for name, corpus in corpora.items()}
-        }
+        record["paths"] = {"corpora": {name: corpus.location for name, corpus in corpora.items()}}
         runs.begin(folder, record, tokenizer)
-        texts = inputs.streams(corpora, mixture, held_out=False)
         routes = " and ".join(sorted(setup.routes(recipe.model, config.length)))
         say(
             f"{recipe.model.count_params():,} parameters, "
@@ -108,6 +107,9 @@ def pretrain(
             f"{mesh.size} {jax.default_backend()} device(s), {model.config.compute_dtype}"
             + (f", {routes} attention." if routes else ".")
         )
+        if mesh.size > 1 or model.config.remat:
+            sizes = ", ".join(f"{axis}={size}" for axis, size in mesh.shape.items())
+            say(f"Mesh {sizes}; accumulate={stages[-1].accumulate}, remat={model.config.remat}.")
         if len(texts) > 1:
             say(", ".join(f"{name} {share:.1%}" for name, (_, share) in texts.items()))
 
@@ -118,7 +120,7 @@ def pretrain(
             return params if origin else recipe.start(params)
 
         loop(config, folder, mesh, recipe.model.shapes(), first_params, stages)
-        return _outcome(folder)
+        return outcome(folder)
 
 
 def find_trainer(name: str) -> Callable[..., dict[str, Any]]:
@@ -126,10 +128,14 @@ def find_trainer(name: str) -> Callable[..., dict[str, Any]]:
 
 
 def _stages(
-    config: ConfigDict, recipe: Recipe, corpora: Mapping[str, Corpus], mesh: Mesh
+    config: ConfigDict,
+    recipe: Recipe,
+    corpora: Mapping[str, Corpus],
+    text: Mapping[str, tuple[Stream, float]],
+    mesh: Mesh,
 ) -> list[Stage]:
     stages: list[Stage] = []
-    text, held_out = (inputs.streams(corpora, Mixture(**config.mixture), h) for h in (False, True))
+    held_out = inputs.streams(corpora, Mixture(**config.mixture), held_out=True)
     for number, (until, length) in enumerate(recipe.stages):
         require(length >= 8, "Rows need a length of at least 8.")
         later = recipe.stages[number + 1 :]
@@ -139,7 +145,8 @@ def _stages(
         for corpus, own in zip(corpora.values(), rows.parts, strict=True):
             own[0]  # so that a sampler's complaint comes before the run is recorded
             recipe.check(corpus, own)
-        evaluate, parts = None, micro_batches(config, mesh, recipe.model, length)
+        evaluate = None
+        parts = micro_batches(config, mesh, recipe.model, length, scored=recipe.scored)
         if held_out and config.eval_examples:
             size = feeding.held_out_size(recipe, mesh, len(held_out), config.batch_size // parts)
             unseen = feeding.rows_of(recipe, held_out, length, size)
@@ -153,10 +160,10 @@ def _stages(
     return stages
 
 
-def _outcome(folder: Workdir) -> dict[str, Any]:
+def outcome(folder: Workdir) -> dict[str, Any]:
     lines = folder.logged()
-    outcome: dict[str, Any] = {"step": max(folder.steps())}
+    found: dict[str, Any] = {"step": max(folder.steps())}
     for name in ("loss", "eval_loss"):
         if values := [line[name] for line in lines if name in line]:
-            outcome |= {f"first_{name}": values[0], name: values[-1]}
-    return outcome
+            found |= {f"first_{name}": values[0], name: values[-1]}
+    return found

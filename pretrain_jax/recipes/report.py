@@ -4,40 +4,46 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from pretrain_jax.models.cost import activation_bytes, state_bytes, training_flops
-from pretrain_jax.recipes import pretrain_setup as setup
-from pretrain_jax.recipes.pretrain_data import with_recipe_tokens
-from pretrain_jax.recipes.recipe import find_recipe, needed_tokens
-from pretrain_jax.text import backends
-from pretrain_jax.text.loading import with_roles
-from pretrain_jax.text.training import BRACKETED
+from pretrain_jax import config as configs
+from pretrain_jax import sharding
+from pretrain_jax.errors import require
+from pretrain_jax.models.cost import training_flops
+from pretrain_jax.recipes.recipe import Recipe
+from pretrain_jax.recipes.rehearsal import blank_recipe
+from pretrain_jax.training.hardware import Devices
+from pretrain_jax.training.planning import Plan, Planner, room_here
 
 
-def costs(config: ConfigDict) -> dict[str, Any]:
-    """A mesh axis of -1 counts as 1. Memory is an estimate, in bytes."""
-    only_special = with_roles(
-        backends.wordpiece({t: n for n, t in enumerate(BRACKETED)}, False), {}
-    )
-    only_special = with_recipe_tokens(only_special, config)
-    backbone = setup.make_model(config, config.tokenizer.vocab_size + len(needed_tokens(config)))
-    recipe = find_recipe(config.recipe)(config, backbone, only_special)
-    shape, parameters = recipe.model.config, recipe.model.count_params()
-
+def costs(config: ConfigDict, devices: Devices | None = None, mfu: float = 0.4) -> dict[str, Any]:
+    """With `devices`, also a `plan` for them, and the `days` at that share of their peak."""
+    require(0 < mfu <= 1, "--mfu is a share of the devices' peak, such as 0.4.")
+    recipe = blank_recipe(config)
     tokens = flops = 0.0
     done = 0
     for until, length in recipe.stages:
         stage_tokens, done = (until - done) * config.batch_size * length, until
         tokens += stage_tokens
-        flops += stage_tokens * training_flops(shape, length, recipe.scored)
+        flops += stage_tokens * training_flops(recipe.model.config, length, recipe.scored)
+    found = {"parameters": recipe.model.count_params(), "tokens": tokens, "flops": flops}
+    if devices is None:
+        return found
+    days = flops / (mfu * devices.chip.flops * devices.size) / 86_400
+    return found | {"plan": plan_for(config, devices), "days": days}
 
-    data, fsdp, tensor = (max(1, config.mesh[axis]) for axis in ("data", "fsdp", "tensor"))
-    rows = config.batch_size / (data * fsdp * max(1, config.accumulate))
-    activations = rows * config.length * activation_bytes(shape, config.length) / tensor
-    return {
-        "parameters": parameters,
-        "tokens": tokens,
-        "flops": flops,
-        "devices": data * fsdp * tensor,
-        "state_bytes": state_bytes(parameters, fsdp * tensor),
-        "activation_bytes": activations,
-    }
+
+def plan_for(config: ConfigDict, devices: Devices) -> Plan:
+    with sharding.pretending(devices.chip.platform, devices.chip.kind):
+        return _planner(config, blank_recipe(config)).propose(devices.size, devices.room)
+
+
+def _planner(config: ConfigDict, recipe: Recipe) -> Planner:
+    return Planner(config, recipe.model, max(length for _, length in recipe.stages), recipe.scored)
+
+
+def fitted(config: ConfigDict, devices: int) -> ConfigDict:
+    """With the proposed layout, if these are accelerators and the config leaves the mesh alone."""
+    if not (room := room_here()) or config.mesh.to_dict() != sharding.DEFAULT_SIZES:
+        return config
+    plan = _planner(config, blank_recipe(config)).propose(devices, room, insist=False)
+    # Each stage works out its own micro-batches.
+    return configs.override(config, plan.overrides() | {"accumulate": config.accumulate})

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from pretrain_jax import files, runtime, sharding
+from pretrain_jax import files, runtime
 from pretrain_jax.data.items import Item, Reading
 from pretrain_jax.data.sources import Data
 from pretrain_jax.hub.checkpoint import open_checkpoint
@@ -15,6 +15,7 @@ from pretrain_jax.tasks.running import Runner
 from pretrain_jax.tasks.task import Answer
 from pretrain_jax.tasks.writing import Writer
 from pretrain_jax.training.logs import say
+from pretrain_jax.training.planning import mesh_to_run
 
 
 def _open(
@@ -24,7 +25,8 @@ def _open(
     dtype: str,
 ) -> tuple[Runner | Writer, Params]:
     runtime.start()
-    checkpoint, mesh = open_checkpoint(model), sharding.make_mesh()
+    checkpoint = open_checkpoint(model)
+    mesh = mesh_to_run(checkpoint.model)
     runner = runner_of(open_task(checkpoint, task, overrides or {}, dtype), mesh)
     return runner, checkpoint.read_params(mesh)
 
@@ -44,6 +46,7 @@ def predict(
 
     `columns` are `text`, `text_pair`, `label` and `encoding`, as for `finetune`.
     """
+    runtime.start()
     runner, params = _open(open_checkpoint(model, language), task, overrides, dtype)
     texts = [texts] if isinstance(texts, str) else texts
     items: Iterable[Any] = (runner.task.from_text(t, f"Text {n}") for n, t in enumerate(texts, 1))

@@ -6,7 +6,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Sharding
 
+from pretrain_jax import runtime, sharding
 from pretrain_jax.attention.patterns import TARGET
 from pretrain_jax.decoding import Decoding, continue_prompts
 from pretrain_jax.errors import require
@@ -17,9 +19,9 @@ from pretrain_jax.tasks.packing import bucket, chunks
 from pretrain_jax.text.template import Template
 
 _BATCHES_SORTED_TOGETHER = 32
+_WORTH_COMPILING = 8  # batches
 
 
-@jax.jit(static_argnames=("search", "model", "how", "options"))
 def _search(
     params: Params,
     prompts: Any,
@@ -32,6 +34,16 @@ def _search(
 ) -> jax.Array:
     keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), numbers)
     return search(params, prompts, keys, *goal, **fixed, **dict(options))
+
+
+@functools.cache
+def _jitted_search(everywhere: Sharding | None) -> Callable[..., jax.Array]:
+    return jax.jit(
+        _search,
+        static_argnames=("search", "model", "how", "options"),
+        out_shardings=everywhere,
+        compiler_options=runtime.lone_products(),
+    )
 
 
 def prompt_layout(model: Model) -> str:
@@ -105,14 +117,24 @@ def complete(
     options |= {} if model.family.is_decoder else {"mask_id": tokenizer.special_id("mask")}
     silent = {-1, *(ids_of.get(role) for role in ("start", "end", "pad"))}
     run = functools.partial(
-        _search, search=search, model=model, how=how, options=tuple(options.items())
+        _jitted_search(sharding.everywhere(params)),
+        search=search,
+        model=model,
+        how=how,
+        options=tuple(options.items()),
     )
     goes_on, height = prompt_layout(model) == "A", 0
+    compiled: set[int] = set()
     for window in chunks(enumerate(prompts, 1), batch_size * _BATCHES_SORTED_TOGETHER):
         height = height or min(batch_size, bucket(len(window)))
         texts = {}
-        for batch in chunks(sorted(window, key=lambda prompt: len(prompt[1])), height):
-            width = _width(len(batch[-1][1]))
+        batches = list(chunks(sorted(window, key=lambda prompt: len(prompt[1])), height))
+        needed = [_width(len(batch[-1][1])) for batch in batches]
+        for batch, width in zip(reversed(batches), reversed(needed), strict=True):
+            # Compiling costs more than some padding does for a few batches.
+            near = [n for n in compiled if width <= n <= 2 * width]
+            width = min(near) if near and needed.count(width) < _WORTH_COMPILING else width
+            compiled.add(width)
             padded, numbers = np.full((height, width), -1, np.int32), np.zeros(height, np.int32)
             for row, (number, ids) in enumerate(batch):
                 padded[row, -len(ids) :], numbers[row] = ids, number

@@ -9,21 +9,8 @@ import jax
 from tqdm import tqdm
 
 from pretrain_jax import files
+from pretrain_jax.training.hardware import chip_of
 from pretrain_jax.workdir import Workdir
-
-# Dense bfloat16 FLOP/s of one JAX device, from the makers' data sheets. The first match counts.
-PEAK_FLOPS = {
-    "TPU v3": 123e12 / 2,  # a chip is two devices
-    "TPU v4": 275e12,
-    "TPU v5 lite": 197e12,
-    "TPU v5": 459e12,
-    "TPU v6": 918e12,
-    "A100": 312e12,
-    "H100 PCIe": 756e12,
-    "H100 NVL": 835e12,
-    "H100": 989e12,
-    "H200": 989e12,
-}
 
 
 def say(message: str) -> None:
@@ -36,9 +23,8 @@ class Speedometer:
     """Measures steps alone: the loop restarts it after compiling, evaluating and saving."""
 
     def __init__(self) -> None:
-        kind = jax.devices()[0].device_kind
-        peak = next((flops for name, flops in PEAK_FLOPS.items() if name in kind), 0)
-        self.peak = peak * jax.device_count()
+        chip = chip_of(jax.devices()[0].device_kind)
+        self.peak = chip.flops * jax.device_count() if chip else 0
         self.steps, self.seconds, self.waited = 0, 0.0, 0.0
         self.restart()
 
@@ -93,6 +79,10 @@ class Logs:
             say(f"step {step}/{self.steps}: {text}")
         else:
             self.bar.set_postfix_str(text.partition(", ETA")[0], refresh=False)
+
+    def flush(self) -> None:
+        if self.is_writer:
+            self.workdir.push()
 
     def __enter__(self) -> "Logs":
         return self

@@ -6,7 +6,6 @@ import functools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -17,8 +16,11 @@ from ml_collections import ConfigDict
 
 from pretrain_jax import checkpoints, runtime, sharding
 from pretrain_jax.data.rows import prefetch
-from pretrain_jax.errors import RunError
+from pretrain_jax.errors import RunError, Stopped
 from pretrain_jax.models import Params
+from pretrain_jax.training import runs
+from pretrain_jax.training.hosts import Termination
+from pretrain_jax.training.layout import state_layout
 from pretrain_jax.training.logs import Logs, Speedometer, say
 from pretrain_jax.training.optimizers import OptimizerConfig, make_optimizer, make_schedule
 from pretrain_jax.training.step import Batch, Objective, State, summarise, train_step
@@ -61,9 +63,8 @@ def train(
     optimizer = make_optimizer(OptimizerConfig(**config.optimizer), config.steps, shapes, rates)
     if stages[0].update:
         optimizer = optax.GradientTransformation(lambda _: None, optimizer.update)
-    placed = sharding.place(mesh, shapes)
     carried = stages[0].objective.first_carried(config.batch_size, mesh)
-    layout = State(placed, _layout(optimizer, placed, mesh), carried)
+    layout = state_layout(mesh, shapes, optimizer)._replace(carried=carried)
     step = max(workdir.steps(), default=0)
     if step:
         say(f"Resuming from step {step}." if step < config.steps else "This run is complete.")
@@ -76,6 +77,7 @@ def train(
     shardings = sharding.shardings(layout)
 
     with (
+        Termination(mesh) as termination,
         checkpoints.Saver(workdir.checkpoints, config.keep_checkpoints, stages[-1].scores) as saver,
         Logs(workdir, step, config.steps) as logs,
     ):
@@ -93,20 +95,10 @@ def train(
                 stage.update or shared, mesh, donate_argnums=0, out_shardings=(shardings, None)
             )
             begins = stages[number - 1].until if number else 0
-            run = _StageRun(config, workdir, saver, logs, stage, number, begins, fixed)
+            run = _StageRun(config, workdir, saver, logs, stage, number, begins, fixed, termination)
             state, step = run.go(update, state, step), stage.until
+    runs.share(workdir)
     return state.params
-
-
-def _layout(optimizer: optax.GradientTransformation, params: PyTree, mesh: Mesh) -> PyTree:
-    """A moment of a parameter's shape is sharded like it, and the rest lies on every device."""
-    by_path = dict(jax.tree.leaves_with_path(params))
-
-    def place(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
-        owners = (by_path[path[n:]] for n in range(len(path)) if path[n:] in by_path)
-        return next((p for p in owners if p.shape == leaf.shape), sharding.place(mesh, leaf))
-
-    return jax.tree.map_with_path(place, jax.eval_shape(optimizer.init, params))
 
 
 @dataclasses.dataclass
@@ -119,6 +111,7 @@ class _StageRun:
     number: int
     begins: int
     fixed: PyTree
+    termination: Termination
     speed: Speedometer = dataclasses.field(default_factory=Speedometer)
 
     def go(self, update: Callable[..., PyTree], state: State, start: int) -> State:
@@ -135,6 +128,7 @@ class _StageRun:
                 elif step == start + 11:
                     profiler.close()
                 inputs = batch, np.int32(config.seed), np.int32(step), *extra
+                is_asked_to_stop = self.termination.poll()
                 state, results = update(state, *inputs)
                 if late:
                     late()
@@ -143,11 +137,14 @@ class _StageRun:
 
                 saves = step % config.checkpoint_every == 0 or step == stage.until
                 evaluates = saves or step % config.eval_every == 0
-                if evaluates or is_first:
+                stops = is_asked_to_stop() and step < config.steps
+                if evaluates or is_first or stops:
                     late()
                     late, scores = None, self.evaluate(step, state) if evaluates else {}
-                    if saves:
+                    if saves or stops:
                         self.save(step, state, scores)
+                    if stops:
+                        raise Stopped(f"Saved step {step}, and stopped. The same command resumes.")
                     self.speed.restart()
         return state
 
@@ -182,6 +179,7 @@ class _StageRun:
         examples = (step - self.begins) * self.config.batch_size
         position = {"stage": self.number, "step": step, "examples": examples}
         trees = {name: tree for name, tree in state._asdict().items() if tree is not None}
+        self.logs.flush()  # or else a checkpoint might outlive the lines that lead up to it
         self.saver.save(step, trees, position, scores)
 
     def diverged(self, step: int) -> RunError:

@@ -2,15 +2,14 @@
 
 import dataclasses
 
-import jax
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from pretrain_jax import sharding
 from pretrain_jax.errors import require
 from pretrain_jax.models import Model
-from pretrain_jax.models.cost import activation_bytes, state_bytes
 from pretrain_jax.training.optimizers import OptimizerConfig
+from pretrain_jax.training.planning import Planner, divisors, room_here
 
 
 def training_config() -> ConfigDict:
@@ -26,7 +25,7 @@ def training_config() -> ConfigDict:
     config.keep_checkpoints = 2  # and the best
     config.profile = False  # trace five steps for TensorBoard's profiler
     config.optimizer = ConfigDict(dataclasses.asdict(OptimizerConfig()))
-    config.mesh = ConfigDict({"data": -1, "fsdp": 1, "tensor": 1})
+    config.mesh = ConfigDict(sharding.DEFAULT_SIZES)
     return config
 
 
@@ -52,17 +51,19 @@ def check_mesh(config: ConfigDict, mesh: Mesh, heads: int) -> None:
 
 
 def micro_batches(
-    config: ConfigDict, mesh: Mesh, model: Model, length: float, least: int = 512
+    config: ConfigDict,
+    mesh: Mesh,
+    model: Model,
+    length: float,
+    least: int = 512,
+    scored: float | None = None,
 ) -> int:
     """`config.accumulate`, or the best number for examples of this length."""
     if config.accumulate:
         return config.accumulate
+    if room := room_here():
+        scored = float("lm" in model.heads) if scored is None else scored
+        return Planner(config, model, length, scored).micro_batches(mesh, room)
+    # A CPU is fastest on the `least` tokens at a time, which stay in its cache.
     rows = config.batch_size // sharding.batch_shards(mesh)
-    sizes = [n for n in range(1, rows + 1) if rows % n == 0]
-    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    if not memory:  # a CPU is fastest on the `least` tokens at a time, which stay in its cache
-        return rows // min((n for n in sizes if n * length >= least), default=rows)
-    # The estimate is rough, and the logits need room too.
-    state = state_bytes(model.count_params(), mesh.shape["fsdp"] * mesh.shape["tensor"])
-    row = length * activation_bytes(model.config, length) / mesh.shape["tensor"]
-    return rows // max((n for n in sizes if n * row < 0.6 * (memory - state)), default=1)
+    return rows // min((n for n in divisors(rows) if n * length >= least), default=rows)

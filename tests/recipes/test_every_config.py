@@ -9,7 +9,8 @@ import pytest
 from pretrain_jax import config as configs
 from pretrain_jax import evaluate, load, pretrain
 from pretrain_jax.recipes.report import costs
-from tests.support import assert_trees_close, finish, flags, logged, slow_but, small_run, spawn
+from tests.processes import Command
+from tests.support import assert_trees_close, finish, flags, logged, slow_but, small_run
 
 RECIPES = [name for name in configs.names() if "recipe" in configs.get_config(name)]
 NAMES = [name for name in RECIPES if "distill" not in configs.get_config(name)]  # no teacher here
@@ -57,7 +58,7 @@ def test_eight_devices_give_the_loss_of_one(name, trained, corpus_file, tmp_path
     layout = {"mesh.fsdp": 2, "mesh.tensor": 2, "accumulate": 2, "model.remat": True}
     data, overrides = small_run(name, corpus_file)
     command = ["pretrain", "--config", name, "--data", *data, "--workdir", tmp_path]
-    finish(spawn(*command, *flags(overrides | layout), JAX_NUM_CPU_DEVICES=8))
+    finish(Command(*command, *flags(overrides | layout), JAX_NUM_CPU_DEVICES=8))
     for metric in ("loss", "eval_loss", "gradient_norm"):
         np.testing.assert_allclose(
             logged(tmp_path, metric), logged(trained(name), metric), rtol=1e-4

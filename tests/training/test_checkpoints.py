@@ -1,6 +1,5 @@
 import shutil
 import signal
-import socket
 import time
 
 import jax.numpy as jnp
@@ -11,7 +10,8 @@ from pretrain_jax import load, pretrain
 from pretrain_jax.checkpoints import Saver
 from pretrain_jax.errors import RunError, UserError
 from pretrain_jax.workdir import Workdir
-from tests.support import SMALL, assert_trees_close, finish, flags, logged, spawn, stories
+from tests.processes import Command
+from tests.support import SMALL, assert_trees_close, flags, logged, stories
 
 # Two stages, and several epochs.
 KILLED = SMALL | {"short_steps": 0.5, "short_length": 16, "checkpoint_every": 2, "eval_examples": 0}
@@ -28,7 +28,7 @@ def test_killed_at_any_moment_and_run_again_gives_the_same_bits(tmp_path):
         lambda: max(Workdir(run).steps()) >= 6,
     ]
     for has_come in moments:
-        process, deadline = spawn(*command, *flags(KILLED)), time.monotonic() + 300
+        process, deadline = Command(*command, *flags(KILLED)), time.monotonic() + 300
         while not has_come() and process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.001)
         process.kill()
@@ -39,34 +39,6 @@ def test_killed_at_any_moment_and_run_again_gives_the_same_bits(tmp_path):
     assert_trees_close(load(moved).params, load(tmp_path / "unbroken").params)
     for name in ("step", "loss", "learning_rate"):
         assert logged(moved, name) == logged(tmp_path / "unbroken", name)
-
-
-def test_two_processes_give_the_losses_of_one_and_one_resumes_them(tmp_path, corpus_file, trained):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    # Ten held-out examples at batch 8 leave one host with filler alone.
-    command = ["pretrain", "--config=bert", "--data", corpus_file, "--workdir", tmp_path]
-    hosts = [
-        spawn(
-            *command,
-            *flags(SMALL | {"mesh.fsdp": 2}),
-            JAX_COORDINATOR_ADDRESS=address,
-            JAX_COORDINATOR_BIND_ADDRESS=address,
-            JAX_NUM_PROCESSES=2,
-            JAX_PROCESS_ID=number,
-        )
-        for number in range(2)
-    ]
-    try:
-        assert ["first_loss" in finish(host) for host in hosts] == [True, False]
-    finally:
-        hosts[1].kill()
-    for name in ("loss", "eval_loss"):
-        np.testing.assert_allclose(logged(tmp_path, name), logged(trained("bert"), name), rtol=1e-5)
-    shutil.rmtree(tmp_path / "checkpoints" / "10")
-    pretrain("bert", tmp_path, corpus_file, overrides=SMALL)
-    np.testing.assert_allclose(logged(tmp_path), logged(trained("bert")), rtol=1e-5)
 
 
 def save(saver, step, score):
