@@ -9,6 +9,7 @@ _PUBLIC = {
     "export": "pretrain_jax.hub.export",
     "pretrain": "pretrain_jax.recipes.pretrain",
     "finetune": "pretrain_jax.recipes.finetune",
+    "distill": "pretrain_jax.recipes.distill",
     "predict": "pretrain_jax.recipes.use_task",
     "evaluate": "pretrain_jax.recipes.evaluate",
     "embed": "pretrain_jax.tasks.embed",

@@ -7,7 +7,7 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
-from pretrain_jax.cli import configs, corpus, inspect, train, use, write
+from pretrain_jax.cli import configs, corpus, distill, inspect, train, use, write
 from pretrain_jax.cli.arguments import Parser, is_distributed, split_overrides
 from pretrain_jax.errors import RunError, Stopped, UserError, require
 
@@ -17,7 +17,7 @@ STOPPED = 143  # as if SIGTERM had ended it
 def make_parser() -> Parser:
     parser = Parser(prog="pretrain-jax", description="Pre-trained language models in JAX.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (train, use, write, corpus, inspect, configs):
+    for module in (train, distill, use, write, corpus, inspect, configs):
         module.add_commands(commands)
     return parser
 
