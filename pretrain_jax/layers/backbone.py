@@ -7,9 +7,9 @@ share a row must not see each other.
 import dataclasses
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 
+from pretrain_jax import sharding
 from pretrain_jax.errors import choose, require
 
 DTYPES = ("auto", "float32", "bfloat16", "float16")
@@ -77,4 +77,4 @@ class BackboneConfig:
     def compute_dtype(self) -> jnp.dtype:
         if self.dtype != "auto":
             return jnp.dtype(self.dtype)
-        return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")
+        return jnp.dtype("float32" if sharding.platform() == "cpu" else "bfloat16")

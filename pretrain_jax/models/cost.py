@@ -1,11 +1,9 @@
-"""A model's arithmetic and memory, by formula: XLA's own count takes a loop's body only once."""
+"""A model's arithmetic, by formula: XLA's own count takes a loop's body only once."""
 
 import functools
 import math
 import statistics
 from typing import Any
-
-import jax
 
 from pretrain_jax.attention import Tokens, cover
 from pretrain_jax.layers import TransformerConfig
@@ -32,7 +30,7 @@ def _(config: TransformerConfig, length: int, scored: float) -> float:
 
 def keys_seen(config: TransformerConfig, length: float) -> float:
     """The mean number that a query is scored against."""
-    tokens = jax.eval_shape(lambda: Tokens.plain(1, math.ceil(length), segment=0, is_global=0))
+    tokens = Tokens.abstract(math.ceil(length))
 
     def seen(depth: int) -> float:
         if rounds := config.hash_rounds[depth % len(config.hash_rounds)]:
@@ -41,25 +39,3 @@ def keys_seen(config: TransformerConfig, length: float) -> float:
         return length * (share if share < 0.5 else 1) + config.memory
 
     return statistics.mean(map(seen, range(min(config.layers, 12))))
-
-
-def state_bytes(parameters: int, shards: int) -> float:
-    """float32 weights, gradients and Adam's two moments."""
-    return 16 * parameters / shards
-
-
-@functools.singledispatch
-def activation_bytes(config: Any, length: float) -> float:
-    """Roughly what one token keeps for the backward pass in bfloat16."""
-    return 16 * config.products / config.width  # a few arrays for the outputs of each product
-
-
-@activation_bytes.register
-def _(config: TransformerConfig, length: float) -> float:
-    layer: float = 2 * (10 * config.width + 2 * config.mlp_width)
-    keys, layers = keys_seen(config, length), config.layers + config.encoder_layers
-    if keys >= length:  # the blocked route keeps no scores
-        layer += 2 * keys if config.route == "cudnn" else 6 * config.heads * keys
-    if config.reversible:
-        return layer + 8 * config.width
-    return layer + 2 * config.width * layers if config.remat else layer * layers

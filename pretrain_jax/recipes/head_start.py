@@ -17,6 +17,7 @@ from pretrain_jax.layers.backbone import BackboneConfig
 from pretrain_jax.models import Params
 
 TOKENS_PER_ENTRY = 1000  # of text that is counted, for each entry of the vocabulary
+RUNS, RUN = 4, 50_000_000  # it comes from so few runs of tokens that most remote shards stay unread
 
 
 def count_pairs(texts: Mapping[str, tuple[Stream, float]], size: int) -> scipy.sparse.csr_array:
@@ -24,8 +25,12 @@ def count_pairs(texts: Mapping[str, tuple[Stream, float]], size: int) -> scipy.s
     total = scipy.sparse.csr_array((size, size), dtype=np.float32)
     for text, share in texts.values():
         stretches = max(1, round(share * size * TOKENS_PER_ENTRY / CHUNK))
-        starts = range(0, len(text), max(CHUNK, len(text) // stretches))
-        ids = np.concatenate([text.read(start, min(CHUNK, len(text))).ids for start in starts])
+        within = min(len(text), RUNS * RUN)
+        starts = np.arange(0, within, max(CHUNK, within // stretches))
+        starts += starts // RUN * ((len(text) - within) // RUNS)
+        ids = np.concatenate(
+            [text.read(start, min(CHUNK, len(text))).ids for start in starts.tolist()]
+        )
         total += scipy.sparse.csr_array(
             (np.ones(len(ids) - 1, np.float32), (ids[:-1], ids[1:])), total.shape
         )

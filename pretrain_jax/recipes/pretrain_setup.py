@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 from ml_collections import ConfigDict
 
 from pretrain_jax import config as configs
-from pretrain_jax.attention import Tokens, cudnn, parse_mask
+from pretrain_jax.attention import Tokens, cudnn, parse_mask, splash
 from pretrain_jax.attention.attend import choose_route
 from pretrain_jax.data.parts import Mixture
 from pretrain_jax.data.prepare import Settings
@@ -133,18 +132,21 @@ def routes(model: Model, length: int) -> set[str]:
     if not model.is_transformer:
         return set()
     shape = model.config
-    features = dict.fromkeys(["segment", "is_global", "is_query", "rank", "seed"], 0)
-    tokens = jax.eval_shape(lambda: Tokens.plain(1, length + shape.extra_tokens, **features))
+    tokens = Tokens.abstract(length + shape.extra_tokens)
     keys = tokens.replace() if shape.memory or shape.query_stream else tokens
     has_cudnn = not shape.attention_dropout and cudnn.takes(
         shape.compute_dtype, shape.head_size, length
     )
+    is_plain = not shape.attention_dropout and shape.positions not in ("bucketed", "relative")
+    has_splash = is_plain and splash.takes(shape.head_size, length + shape.extra_tokens)
 
     def route(depth: int) -> str:
         if shape.hash_rounds[depth % len(shape.hash_rounds)]:
             return "LSH"
         if shape.route != "auto":
             return shape.route
-        return choose_route(shape.mask(depth), tokens, keys, shape.heads, has_cudnn=has_cudnn)
+        return choose_route(
+            shape.mask(depth), tokens, keys, shape.heads, has_cudnn=has_cudnn, has_splash=has_splash
+        )
 
     return set(map(route, range(min(shape.layers, 12))))

@@ -3,13 +3,15 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from pretrain_jax import runtime, sharding
 from pretrain_jax.attention import Tokens
 from pretrain_jax.errors import require
 from pretrain_jax.hub.checkpoint import Loaded
@@ -19,7 +21,15 @@ from pretrain_jax.tasks.fitting import control_ids, tokenize
 from pretrain_jax.tasks.packing import Example, batch_tokens, map_packed
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.lru_cache(8)
+def _jitted(function: Any, model: Model, everywhere: Any) -> Callable[..., Any]:
+    """Weights on a mesh share out the rows, and every host gets the results."""
+    own = functools.partial(function, model)
+    return (
+        runtime.jit(own, everywhere.mesh, out_shardings=everywhere) if everywhere else jax.jit(own)
+    )
+
+
 def _next_token_losses(
     model: Model, params: Params, ids: Array, tokens: Tokens
 ) -> Float[Array, "batch n"]:
@@ -27,7 +37,6 @@ def _next_token_losses(
     return bound.token_losses(bound(ids, tokens).states, jnp.roll(ids, -1, axis=1), exact=True)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _remembering(
     model: Model, params: Params, ids: Array, targets: Array, document: Array, memory: Memory
 ) -> tuple[Float[Array, "batch n"], Memory]:
@@ -56,7 +65,9 @@ def _by_window(
         for ids in texts
         for start, scored, stop in windows(len(ids), length - len(prefix), stride)
     )
-    score = functools.partial(_next_token_losses, model, params)
+    score = functools.partial(
+        _jitted(_next_token_losses, model, sharding.everywhere(params)), params
+    )
     for example, losses in map_packed(score, examples, model.packs):
         yield losses[example.extra - 1 : -1]
 
@@ -68,6 +79,7 @@ def _by_memory(loaded: Loaded, texts: Iterator[list[int]], length: int) -> Itera
     first = list(itertools.islice(texts, max(1, batch_tokens() // length)))
     texts, left = itertools.chain(first, texts), [np.zeros(0, np.int32)] * len(first)
     memory = Memory.empty(model.config, len(first))
+    score = _jitted(_remembering, model, sharding.everywhere(params))
     while True:
         ids, targets, document = np.zeros((3, len(left), length), np.int32)
         for row in range(len(left)):
@@ -84,7 +96,7 @@ def _by_memory(loaded: Loaded, texts: Iterator[list[int]], length: int) -> Itera
                 left[row], slot = text[size:], slot + size
         if not document.any():
             return
-        losses, memory = _remembering(model, params, ids, targets, document, memory)
+        losses, memory = score(params, ids, targets, document, memory)
         yield np.asarray(losses)[document > 0]
 
 
