@@ -23,10 +23,11 @@ from pretrain_jax.text.template import Template
 from pretrain_jax.text.tokenizer import Tokenizer
 from pretrain_jax.training.step import Batch, Objective, Terms
 
+_NOT_PARALLEL = "This recipe needs parallel text, as in --data en+de=A.en,A.de."
+
 
 def translations(draw: Draw, *, source: Template, target: Template) -> Row:
     """A row of sources and one of their targets. Only a text longer than a row is cut."""
-    require("+" in draw.part, "This recipe needs parallel text, as in --data en+de=A.en,A.de.")
     passage, length = draw.passage, draw.length
     row: dict[str, list[int]] = {
         name: [] for name in ("source", "source_document", "ids", "targets", "document")
@@ -35,6 +36,7 @@ def translations(draw: Draw, *, source: Template, target: Template) -> Row:
         pair = passage.cut(*edges)
         if len(seams := pair.find(Begins.SENTENCE)) < 2:  # the stream ended inside it
             continue
+        require(len(seams) == 2, _NOT_PARALLEL)
         a = source.fill(pair.ids[: seams[1]].tolist())[0][:length]
         b = target.fill(pair.ids[seams[1] :].tolist())[0][: length + 1]
         if len(row["source"]) + len(a) <= length and len(row["ids"]) + len(b) - 1 <= length:
@@ -53,6 +55,7 @@ def cove(config: ConfigDict, model: Model, tokenizer: Tokenizer) -> Recipe:
     vectors = functools.cache(lambda: read_vectors(Path(path), config.vectors.encoding))
 
     def check(corpus: Corpus, rows: Rows) -> None:
+        require(corpus.manifest.get("parallel"), _NOT_PARALLEL)
         require(
             not (shape.fixed_table and config.optimizer.weight_decay),
             "Weight decay would move the fixed word vectors. Set optimizer.weight_decay to 0.",

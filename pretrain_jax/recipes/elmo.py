@@ -16,7 +16,7 @@ from pretrain_jax.objectives.losses import Term, vocabulary_losses
 from pretrain_jax.objectives.sampled import draw_negatives, sampled_losses
 from pretrain_jax.recipes.recipe import Recipe, row_keys
 from pretrain_jax.text.boundaries import Begins
-from pretrain_jax.text.characters import Speller
+from pretrain_jax.text.characters import Speller, require_words
 from pretrain_jax.text.tokenizer import Tokenizer
 from pretrain_jax.training.step import Batch, Objective, Terms
 
@@ -78,4 +78,13 @@ def elmo(config: ConfigDict, model: Model, tokenizer: Tokenizer) -> Recipe:
 
     objective = Objective(loss, with_negatives, corrupt_held_out=lambda batch: batch)
     scored = 2 * (config.negatives or size) / size
-    return Recipe(model, objective, sampler, [(config.steps, config.length)], "lm_loss", scored)
+    stages = [(config.steps, config.length)]
+    return Recipe(
+        model,
+        objective,
+        sampler,
+        stages,
+        "lm_loss",
+        scored,
+        check=lambda *_: require_words(tokenizer, "ELMo"),
+    )

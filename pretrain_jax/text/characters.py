@@ -28,7 +28,6 @@ class Speller(Tokenizer):
     """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        require_words(tokenizer, "A model that reads characters")
         super().__init__(tokenizer.backend, tokenizer.special)
         self._numbers: dict[tuple[str, int], int] = {}
         # Row n holds the vocabulary's id for n, and then its bytes.
