@@ -14,13 +14,14 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from pretrain_jax import files
+from pretrain_jax import files, remote
 from pretrain_jax.errors import UserError, require
 
 MAX_LINE = 1 << 27  # characters
 PIECE = 1 << 17  # longer documents are cut, which bounds memory and lets one book be held out from
 TEXT_FIELDS = ("text", "content", "document", "sentence", "body")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+Texts = Callable[[Iterable[str]], Iterator[str]]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -39,10 +40,19 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         raise UserError(f"Cannot read {path}: {error}.") from None
 
 
+def require_local(name: files.PathLike) -> None:
+    require(not remote.is_url(name), f"{name} is remote. Write here, and copy the result there.")
+
+
+def require_new(name: files.PathLike) -> None:
+    require_local(name)
+    require(not Path(name).expanduser().exists(), f"{name} already exists. Choose a new name.")
+
+
 @contextlib.contextmanager
 def write_bytes(path: Path) -> Iterator[IO[bytes]]:
     """A new file, compressed if its suffix says so, that appears only when it is whole."""
-    require(not path.exists(), f"{path} already exists. Choose a new name.")
+    require_new(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     opener = _OPENERS.get(path.suffix.lower())
     with (
@@ -88,6 +98,15 @@ def read_texts(path: Path, encoding: str = "utf-8", field: str = "") -> Iterator
     return _read(path, encoding, field, lambda lines: filter(str.strip, lines))
 
 
+def read_layout(path: Path, encoding: str = "utf-8", field: str = "") -> Iterator[str]:
+    """The lines of plain text as they stand, or each record's and then a blank one."""
+
+    def lines(records: Iterable[str]) -> Iterator[str]:
+        return (line for record in records for line in (*record.split("\n"), ""))
+
+    return _read(path, encoding, field, iter, lines)
+
+
 def read_field(path: Path, encoding: str, field: str) -> Iterator[tuple[str, ...]]:
     """Each record's value, or its list of values, as text."""
 
@@ -130,21 +149,27 @@ def text_field(names: Iterable[str], field: str, where: object) -> str:
 
 
 def _read(
-    path: Path, encoding: str, field: str, plain: Callable[[Iterable[str]], Iterator[str]]
+    path: Path, encoding: str, field: str, plain: Texts, records: Texts = iter
 ) -> Iterator[str]:
     kind = suffix(path)
+    require(not is_dump(path), f"{path} is a Wikipedia dump. Run `corpus clean` on it first.")
     require(
         kind not in (".csv", ".tsv", ".xml"),
         f"{path} is not running text. Save its text as plain text, JSON lines or Parquet.",
     )
     if kind == ".parquet":
-        return _parquet(path, field)
+        return records(_parquet(path, field))
     # WikiExtractor's files have no suffix, so the first line tells the format.
     first = next(filter(str.strip, read_lines(path, encoding)), "").lstrip()
     lines = read_lines(path, encoding)
     if kind in (".jsonl", ".json", ".ndjson") or (kind != ".txt" and first.startswith('{"')):
-        return _json_lines(path, lines, field)
-    return _wiki(lines) if first.startswith("<doc ") else plain(lines)
+        return records(_json_lines(path, lines, field))
+    return records(_wiki(lines)) if first.startswith("<doc ") else plain(lines)
+
+
+def is_dump(path: Path) -> bool:
+    with open_bytes(path) as file:
+        return bool(re.match(rb"\W*(\?xml[^>]*>\s*<)?mediawiki[\s>]", file.read(300)))
 
 
 def _paragraph_groups(lines: Iterable[str]) -> Iterator[str]:

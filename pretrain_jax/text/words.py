@@ -40,3 +40,9 @@ def by_lexicon(words: Iterable[str]) -> Segmenter:
         return parts
 
     return segment
+
+
+def by_lexicon_backward(words: Iterable[str]) -> Segmenter:
+    """Backward maximum matching: the same, from the end of the text."""
+    mirrored = by_lexicon(word[::-1] for word in words)
+    return lambda text: [part[::-1] for part in reversed(mirrored(text[::-1]))]
