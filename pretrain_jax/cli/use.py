@@ -29,7 +29,15 @@ def add_commands(commands: Any) -> None:
     add_columns(parser)
     parser.add_argument(
         "--task",
-        choices=["perplexity", "fill-mask", "few-shot", *TASKS],
+        choices=[
+            "perplexity",
+            "fill-mask",
+            "few-shot",
+            *TASKS,
+            "similarity",
+            "analogy",
+            "translation",
+        ],
         help="default: the model's",
     )
     parser.add_argument("--length", type=int, help="tokens in a window (default: as trained)")
@@ -37,23 +45,60 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--memory", type=int, help="Transformer-XL: tokens to remember")
     add_codes(parser)
     _add_few_shot(parser)
+    _add_vectors(parser, "300,000")
 
     parser = command(commands, "predict", predict)
     add_model(parser)
     add_texts(parser)
     parser.add_argument(
-        "--task", choices=["fill-mask", "embed", "few-shot", *TASKS], help="default: the model's"
+        "--task",
+        choices=["fill-mask", "embed", "few-shot", *TASKS, "neighbors", "analogy", "perplexity"],
+        help="default: the model's",
     )
     add_columns(parser)
-    parser.add_argument("--top", type=int, help="fill-mask, qa: guesses to print (default: 5)")
+    parser.add_argument(
+        "--top", type=int, help="guesses to print (default: 5, or 10 of whole words)"
+    )
     parser.add_argument("--layer", type=int, default=-1, help="embed: 0 is the embeddings")
     parser.add_argument("--pooling", type=str.lower, choices=["mean", "cls"], default="mean")
     parser.add_argument("--to", metavar="FILE.npy", help="embed: write one array, not JSON lines")
     _add_few_shot(parser)
+    _add_vectors(parser, "all")
 
     parser = command(commands, "export", export)
     add_model(parser, runs=False, language=False)
-    parser.add_argument("--to", required=True, metavar="PATH", help="a new or empty folder")
+    meaning = "a new or empty folder, or for word vectors a new .vec, .txt, .bin or .glove file"
+    parser.add_argument("--to", required=True, metavar="PATH", help=meaning)
+    group = parser.add_argument_group("word vectors")
+    meaning = "word2vec's two or GloVe's (default: by the suffix)"
+    group.add_argument("--format", choices=["text", "binary", "glove"], help=meaning)
+    group.add_argument("--limit", type=int, metavar="N", help="only the most frequent words")
+    group.add_argument("--encoding", help="of the files that are read (default: utf-8)")
+    group.add_argument("--align-to", metavar="MODEL", help="map them into this model's space")
+    group.add_argument("--dictionary", metavar="FILE", help="a word and its translation a line")
+    meaning = "fit any linear map, and not an orthogonal one"
+    group.add_argument(
+        "--least-squares", dest="orthogonal", action="store_false", default=None, help=meaning
+    )
+
+
+def _add_vectors(parser: Any, usual: str) -> None:
+    group = parser.add_argument_group("word vectors")
+    meaning = f"only the most frequent words (default: {usual})"
+    group.add_argument("--limit", type=int, metavar="N", help=meaning)
+    meaning = "aligned vectors of another language, among which to look for neighbours"
+    group.add_argument("--among", metavar="MODEL", help=meaning)
+
+
+def _is_classic(arguments: Arguments) -> bool:
+    from pretrain_jax.recipes.use_classic import is_classic
+
+    if is_classic(arguments.model, arguments.task):
+        require(not arguments.overrides, "This task takes no --config.FIELD options.")
+        return True
+    is_idle = arguments.limit is not None or arguments.among
+    require(not is_idle, "--limit and --among are for the tasks of word vectors.")
+    return False
 
 
 def _add_few_shot(parser: Any) -> None:
@@ -88,6 +133,11 @@ def _few_shot(arguments: Arguments) -> Any:
 
 def evaluate(arguments: Arguments) -> None:
     """Print a model's scores on a labelled file, or its perplexity on text."""
+    if _is_classic(arguments):
+        from pretrain_jax.recipes.use_classic import evaluate_classic
+
+        options = pick(arguments, "model data task limit among encoding text")
+        return print_json(evaluate_classic(**options))
     from pretrain_jax.recipes.evaluate import evaluate
 
     if prompted := _few_shot(arguments):
@@ -105,11 +155,20 @@ def evaluate(arguments: Arguments) -> None:
 
 def predict(arguments: Arguments) -> None:
     """Run a model's task, fill in masks or embed texts: one JSON line for each input, in order."""
+    texts = read_texts(arguments)
+    if _is_classic(arguments):
+        from pretrain_jax.recipes.use_classic import predict_classic
+
+        for answer in predict_classic(
+            texts=texts, **pick(arguments, "model task top limit among to")
+        ):
+            print_json(answer)
+        return
     from pretrain_jax.hub.checkpoint import open_checkpoint
     from pretrain_jax.recipes.use_task import predict
     from pretrain_jax.tasks.registry import tasks_of
 
-    texts = read_texts(arguments)
+    require(arguments.task != "perplexity", "Use `evaluate` for this model's perplexity.")
     if prompted := _few_shot(arguments):
         for answer in prompted.predict(arguments.texts, arguments.data):
             print_json(answer)
@@ -157,7 +216,13 @@ def _fill_or_embed(arguments: Arguments, texts: Iterable[str]) -> None:
 
 
 def export(arguments: Arguments) -> None:
-    """Write a model as a folder that transformers loads."""
+    """Write a model as a folder that transformers loads, or its word vectors as a file."""
+    from pretrain_jax.hub.vectors import export_vectors, is_vector_export
+
+    options = pick(arguments, "format limit encoding align_to dictionary orthogonal")
+    given = {name: value for name, value in options.items() if value is not None}
+    if given or is_vector_export(arguments.model, arguments.to):
+        return print_json(export_vectors(arguments.model, arguments.to, **given))
     from pretrain_jax.hub.export import export
 
     print_json(export(arguments.model, arguments.to))

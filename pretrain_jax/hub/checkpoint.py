@@ -7,8 +7,9 @@ from typing import NamedTuple
 from jax.sharding import Mesh
 
 from pretrain_jax import files
-from pretrain_jax.errors import require
+from pretrain_jax.errors import UserError, require
 from pretrain_jax.hub import bilm
+from pretrain_jax.hub.classic import KINDS, kind_of
 from pretrain_jax.hub.download import locate
 from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.hub.transformers_folder import open_folder
@@ -52,6 +53,11 @@ def open_checkpoint(name: files.PathLike | Checkpoint, language: str = "") -> Ch
 def _open(name: files.PathLike) -> Checkpoint:
     path, _, task = str(name).rpartition("#")  # one task of a run on several
     name, task = (path, task) if path and not Path(name).exists() else (name, "")
+    if kind := kind_of(name):
+        raise UserError(
+            f"{name} holds {KINDS[kind]}, and no network. Only `predict`, `evaluate` and `export` "
+            "take it as their --model."
+        )
     folder = locate(name, weights=True)
     if bilm.is_in(folder):
         return bilm.open_bilm(folder)

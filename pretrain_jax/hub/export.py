@@ -13,11 +13,13 @@ import tokenizers
 from flax.traverse_util import flatten_dict
 
 from pretrain_jax import files
+from pretrain_jax.data.readers import require_local
 from pretrain_jax.errors import require
 from pretrain_jax.hub import generation
 from pretrain_jax.hub.checkpoint import Loaded, load
 from pretrain_jax.hub.table import Source, Table, by_layer
 from pretrain_jax.hub.tables import TABLES
+from pretrain_jax.hub.vectors import export_vectors, is_vector_export
 from pretrain_jax.layers import TransformerConfig
 from pretrain_jax.layers.config import COMPUTE_FIELDS, TRAINING_FIELDS
 from pretrain_jax.models import Model
@@ -25,17 +27,25 @@ from pretrain_jax.text.template import Template
 from pretrain_jax.text.tokenizer import Tokenizer
 
 
-def export(source: files.PathLike | Loaded, to: files.PathLike) -> dict[str, Any]:
+def export(source: files.PathLike | Loaded, to: files.PathLike, **options: Any) -> dict[str, Any]:
     """Exports a model by name, or a (model, params, tokenizer) triple, to a new or empty folder.
 
     Returns the transformers class that loads it whole, and any heads which that class lacks.
+    Word vectors, and any model's to a name such as `x.vec`, go by `export_vectors` and its options.
     """
+    if options or is_vector_export(source, to):
+        return export_vectors(source, to, **options)
+    require_local(to)
     to = Path(to).expanduser().absolute()
     is_free = not to.exists() or (to.is_dir() and not any(to.iterdir()))
     require(is_free, f"{to} already exists. Choose a new folder.")
     model, params, tokenizer = source if isinstance(source, tuple) else load(source)
     tables = {table.family.name: table for table in TABLES.values()}
-    require(model.family.name in tables, f"transformers 5 has no {model.family.name} to export to.")
+    require(
+        model.family.name in tables,
+        f"transformers 5 has no {model.family.name} to export to. "
+        "For its word vectors, give --to FILE.vec.",
+    )
     table = tables[model.family.name]
     require(model.habits.pooling == "summary", "transformers has no classifier on the mean state.")
     class_name = _best_class(table, model)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from pretrain_jax import config as configs
@@ -17,10 +18,12 @@ from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.recipes import feeding
 from pretrain_jax.recipes import pretrain_data as inputs
 from pretrain_jax.recipes.recipe import find_recipe
+from pretrain_jax.recipes.use_classic import evaluate_classic, is_classic
 from pretrain_jax.recipes.use_task import evaluate_task
 from pretrain_jax.tasks.packing import batch_tokens
 from pretrain_jax.tasks.perplexity import perplexity
 from pretrain_jax.tasks.registry import TASKS, tasks_of
+from pretrain_jax.training.planning import mesh_to_run
 
 
 def evaluate(
@@ -35,13 +38,16 @@ def evaluate(
     codes: Sequence[str] = (),
     dtype: str = "float32",
     overrides: Mapping[str, Any] | None = None,
-    **columns: str,
+    **columns: Any,
 ) -> dict[str, Any]:
     """Scores all of `data`, or the held-out part of a prepared corpus or of the run's own.
 
     A decoder reads text through a sliding window. An encoder is scored by its recipe's loss,
     and a fine-tuned model by its task, with `columns` as for `finetune`.
+    For word vectors and count models, see `evaluate_classic`.
     """
+    if is_classic(model, task):
+        return evaluate_classic(model, data, task=task, **columns)
     runtime.start()
     checkpoint = open_checkpoint(model, language)
     if memory is not None:
@@ -65,7 +71,8 @@ def evaluate(
     encoding, field = columns.get("encoding", "utf-8"), columns.get("text", "")
     parts = find_parts(data, encoding, field, mixture) if data else _own_corpora(checkpoint)
     if backbone.is_decoder_only and isinstance(source := parts.get(""), Source):
-        loaded = load_checkpoint(checkpoint, None, dtype)
+        mesh = mesh_to_run(backbone) if jax.device_count() > 1 else None
+        loaded = load_checkpoint(checkpoint, mesh, dtype)
         return perplexity(
             loaded, source.documents(), length=config.length, stride=stride, codes=codes
         )
@@ -86,7 +93,7 @@ def _by_recipe(
             streams[name] = stream, float(len(stream))
     require(streams, "The corpus has no held-out text. Give --data other text.")
 
-    mesh = sharding.make_mesh()
+    mesh = mesh_to_run(checkpoint.model)
     backbone, params, tokenizer = load_checkpoint(checkpoint, mesh, dtype)
     recipe = find_recipe(config.recipe)(config, backbone, tokenizer)
     length, shards = recipe.stages[-1][1], sharding.batch_shards(mesh)

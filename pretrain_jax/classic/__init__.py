@@ -1,0 +1,1 @@
+"""Before neural networks and beside them: count models and static word vectors."""
