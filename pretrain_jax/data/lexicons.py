@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pretrain_jax.data.readers import read_lines
-from pretrain_jax.errors import require
+from pretrain_jax.errors import UserError, require
 from pretrain_jax.text import words
 
 SEGMENTERS = {"jieba": words.by_jieba, "spaces": words.by_spaces}
@@ -31,9 +31,18 @@ def read_lexicon(path: Path, encoding: str = "utf-8") -> set[str]:
     return lexicon
 
 
-def find_segmenter(name: str) -> words.Segmenter:
+def check_segmenter(name: str) -> None:
     require(
         name in SEGMENTERS or Path(name).is_file(),
         f"Chinese words come from 'jieba', 'spaces' or a lexicon file; {name} is none.",
     )
-    return SEGMENTERS.get(name) or words.by_lexicon(read_lexicon(Path(name)))
+
+
+def find_segmenter(name: str) -> words.Segmenter:
+    check_segmenter(name)
+    try:
+        return SEGMENTERS.get(name) or words.by_lexicon(read_lexicon(Path(name)))
+    except UserError:  # --encoding, which the reader would suggest, is the text's alone
+        raise UserError(
+            f"The lexicon {name} must be UTF-8 text with a word on each line."
+        ) from None

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from pretrain_jax import config as configs
 from pretrain_jax import files
-from pretrain_jax.data.lexicons import SEGMENTERS, Splitting, find_segmenter
+from pretrain_jax.data.lexicons import SEGMENTERS, Splitting, check_segmenter
 from pretrain_jax.data.parts import Mixture, find_parts
 from pretrain_jax.data.sources import Data, Source
 from pretrain_jax.data.word_stream import WordStream, count_words
@@ -80,7 +80,7 @@ def word_run(
     config = configs.override(config, overrides or {})
     at_least(config, 1, "corpus.min_count corpus.max_words width window")
     require(config.get("window", 1) <= MAX_WINDOW, f"config.window may be at most {MAX_WINDOW}.")
-    find_segmenter(words := config.corpus.words)
+    check_segmenter(words := config.corpus.words)
     parts = list(find_parts(data, encoding, text, Mixture()).values())
     sources = [part for part in parts if isinstance(part, Source)]
     require(len(sources) == len(parts), "This model reads text, not a prepared corpus.")

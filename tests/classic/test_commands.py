@@ -197,11 +197,15 @@ def test_an_ngram_model_scores_and_continues_text(run, tmp_path):
     assert scores["perplexity"] == pytest.approx((4 / 8 * 2 / 8 * 1 / 8 * 2 / 5) ** -0.25)
 
 
-def test_delta_is_tuned_on_held_out_lines(model, text):
-    facts = pretrain("ngram", model("ngram"), text)
-    assert (
-        facts["delta"] < 1 and 8 < facts["held_out_perplexity"] < 16
-    )  # a topic has 8 words, and the text 24
+def test_delta_is_tuned_on_held_out_lines(tmp_path):
+    """Lines that always recur need no smoothing, and one that was never seen needs much."""
+    found = []
+    for name, last in {"same": "a b c", "other": "c b a"}.items():
+        (tmp_path / f"{name}.txt").write_text("a b c\n" * 19 + last)
+        found.append(pretrain("ngram", tmp_path / name, tmp_path / f"{name}.txt"))
+    assert found[0]["delta"] < 1e-3 and found[1]["delta"] > 10
+    perplexities = [facts["held_out_perplexity"] for facts in found]
+    assert perplexities == pytest.approx([1, 5], rel=0.05)  # 5 is a guess among all outcomes
 
 
 def test_bags_of_words(run, tmp_path):
