@@ -1,0 +1,1 @@
+"""Starts one command on many hosts. These files need only Python's standard library."""
