@@ -2,13 +2,15 @@
 
     python benchmarks/steering.py [--step-size S] [--topic space|food]
 
-The perplexity is the unsteered model's, over each sample with its prompt.
+The perplexity is the unsteered model's, over each sample with its prompt. No pair of tokens
+may repeat, since a text that loops would have a low one.
 """
 
 import argparse
 import re
 
 from pretrain_jax import generate, load, perplexity, runtime, steer
+from pretrain_jax.decoding.steering import Steering
 
 PROMPTS = [
     "The issue focused on",
@@ -36,12 +38,13 @@ if __name__ == "__main__":
     parser.add_argument("--model", default="distilbert/distilgpt2")
     parser.add_argument("--topic", choices=TOPICS, default="space")
     parser.add_argument("--samples", type=int, default=100)
-    parser.add_argument("--step-size", type=float, nargs="+", default=[0.03])
+    parser.add_argument("--step-size", type=float, nargs="+", default=[Steering.step_size])
     options = parser.parse_args()
     runtime.start()
     loaded, (given, related) = load(options.model), map(str.split, TOPICS[options.topic])
     prompts = (PROMPTS * options.samples)[: options.samples]
-    how = {"max_new_tokens": 32, "top_k": 10, "batch_size": 50}
+    how = {"max_new_tokens": 48, "min_new_tokens": 48, "top_k": 10, "no_repeat_ngram": 2}
+    how["batch_size"] = 50
     runs = {"plain": generate(loaded, prompts, **how)}
     runs |= {
         f"step {s}": steer(loaded, prompts, words=given, step_size=s, **how)

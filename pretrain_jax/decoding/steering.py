@@ -18,9 +18,13 @@ from pretrain_jax.models import Model, Params
 
 @dataclasses.dataclass(frozen=True)
 class Steering:
-    """The defaults are the authors' for a word list; `FOR_CLASSIFIER` has those that differ."""
+    """The defaults are for a word list; `FOR_CLASSIFIER` has those that differ.
 
-    step_size: float = 0.03
+    They are the authors', but for the step. Their 0.03 is for code that moves the first tokens
+    again and again, where the paper, like this, moves the latest.
+    """
+
+    step_size: float = 0.2
     iterations: int = 3
     gamma: float = 1.5  # a step is the gradient over its norm to this power
     window: int = 5  # how many of the latest tokens' keys and values move; 0 is all
