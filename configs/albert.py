@@ -23,6 +23,7 @@ SIZES = {
     "xlarge": dict(layers=24, width=2048, heads=16),
     "xxlarge": dict(layers=12, width=4096, heads=64),
 }
+DEVICES = {"base": "v3-128", "large": "v3-256", "xlarge": "v3-512", "xxlarge": "v3-1024"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

@@ -24,6 +24,7 @@ SIZES = {
     "base": dict(layers=6, encoder_layers=6, width=768, heads=12),
     "large": dict(layers=12, encoder_layers=12, width=1024, heads=16),
 }
+DEVICES = {"base": "v3-64", "large": "v4-128"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

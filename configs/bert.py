@@ -23,6 +23,7 @@ SIZES = {
     "base": dict(layers=12, width=768, heads=12),
     "large": dict(layers=24, width=1024, heads=16),
 }
+DEVICES = {"base": "v3-32", "large": "v3-128"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

@@ -28,6 +28,7 @@ SIZES: dict[str, dict] = {
     "large": dict(layers=24, width=1024, heads=16),
     "etc": dict(layers=12, width=768, heads=12, **_ETC),
 }
+DEVICES = {"base": "v3-128", "large": "v3-512", "etc": "v3-128"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

@@ -21,6 +21,7 @@ SIZES: dict[str, dict] = {
     "tiny": dict(mlp_ratio=4.0),
     "base": dict(layers=48, width=1280, heads=16),
 }
+DEVICES = {"base": "v3-256"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

@@ -27,6 +27,7 @@ RUNS = {
     "base": dict(steps=766_000, batch_size=256),
     "large": dict(steps=400_000, batch_size=2048),
 }
+DEVICES = {"small": "v3-8", "base": "v3-32", "large": "v3-256"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

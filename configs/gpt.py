@@ -19,6 +19,7 @@ SIZES = {
     "tiny": {},
     "base": dict(layers=12, width=768, heads=12),
 }
+DEVICES = {"base": "h100-8"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

@@ -23,6 +23,7 @@ SIZES = {
     "xl": dict(layers=48, width=1600, heads=25),
 }
 RATES = {"tiny": 3e-3, "small": 6e-4, "medium": 3e-4, "large": 2.5e-4, "xl": 2e-4}
+DEVICES = {"small": "h100-8", "medium": "h100-8", "large": "v3-128", "xl": "v3-256"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

@@ -22,6 +22,7 @@ SIZES: dict[str, dict] = {
     "base": dict(layers=12, width=768, heads=12),
     "large": dict(layers=24, width=1024, heads=16),
 }
+DEVICES = {"base": "h100-8", "large": "v3-64"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

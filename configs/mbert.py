@@ -17,6 +17,7 @@ SIZES: dict[str, dict] = {
     "tiny": {"steps": 800, "eval_every": 200, "head_start": True},
     "base": {"tokenizer.vocab_size": 119_547},
 }
+DEVICES = {"base": "v3-32"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

@@ -22,6 +22,7 @@ SIZES: dict[str, dict] = {
     "base": dict(layers=22, width=768, heads=12, mlp_ratio=1.5),
     "large": dict(layers=28, width=1024, heads=16, mlp_ratio=2624 / 1024),
 }
+DEVICES = {"small": "h100-1", "base": "h100-8", "large": "v4-64"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

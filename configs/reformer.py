@@ -19,6 +19,7 @@ SIZES: dict[str, dict] = {
     "tiny": _TINY | reformer.layers([False, True], 16, rounds=2),
     "enwik8": {},
 }
+DEVICES = {"enwik8": "v3-8"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

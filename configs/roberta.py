@@ -22,6 +22,7 @@ SIZES = {
     "base": dict(layers=12, width=768, heads=12),
     "large": dict(layers=24, width=1024, heads=16),
 }
+DEVICES = {"base": "v3-256", "large": "v3-1024"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

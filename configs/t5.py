@@ -36,6 +36,14 @@ SIZES = {
     "v1_1_xl": (24, 2048, 32, 64, 5120),
     "v1_1_xxl": (24, 4096, 64, 64, 10_240),
 }
+DEVICES = {"small": "v3-64", "base": "v3-128", "large": "v3-256", "3b": "v3-512", "11b": "v3-1024"}
+DEVICES |= {
+    "v1_1_small": "v3-64",
+    "v1_1_base": "v3-128",
+    "v1_1_large": "v3-256",
+    "v1_1_xl": "v3-512",
+    "v1_1_xxl": "v3-1024",
+}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

@@ -30,6 +30,7 @@ RUNS = {
     "enwik8_large": dict(length=768, batch_size=64, steps=400_000),
     "wt103": dict(length=150, batch_size=60, steps=200_000),
 }
+DEVICES = {"enwik8": "h100-2", "enwik8_large": "v3-32", "wt103": "h100-4"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

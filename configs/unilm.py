@@ -18,6 +18,7 @@ from pretrain_jax.recipes.masked import masked_config
 from pretrain_jax.recipes.recipe import shrink
 
 SIZES = {"tiny": {}, "large": dict(layers=24, width=1024, heads=16)}
+DEVICES = {"large": "v3-64"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

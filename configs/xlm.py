@@ -20,6 +20,7 @@ from pretrain_jax.recipes.masked import masked_config
 from pretrain_jax.recipes.recipe import shrink
 
 SIZES = {"tiny": {}, "base": dict(layers=12, width=1024, heads=8)}
+DEVICES = {"base": "v3-64"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

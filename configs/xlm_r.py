@@ -14,6 +14,7 @@ from pretrain_jax.config import get_config as published
 from pretrain_jax.errors import choose
 
 SIZES = dict.fromkeys(["tiny", "base", "large"])
+DEVICES = {"base": "v3-256", "large": "v3-512"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

@@ -80,13 +80,13 @@ def download(url: str) -> Path:
     for name in found:
         require(".." not in name.split("/"), f"{PREFIX}{name} cannot be stored under that name.")
         if not fnmatch.fnmatch(name, ON_DEMAND):
-            complete(root / name)
+            complete(root / name, PREFIX + name)
     return root / url.removeprefix(PREFIX)
 
 
-def complete(path: Path) -> None:
+def complete(path: Path, url: str) -> None:
     """Fetches one file of a copy, unless it is there."""
-    if not path.exists() and (url := origin(path)):
+    if not path.exists() and is_url(url):
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_name(f".{path.name}.lock")):
             if not path.exists():

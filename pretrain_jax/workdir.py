@@ -22,6 +22,7 @@ FREE_FIELDS = (
     "config.keep_checkpoints",
     "config.log_every",
     "config.profile",
+    "config.workers",
     "config.mesh.*",
     "config.corpus.words",  # perhaps a path; the data's fingerprint covers its content
     "config.tokenizer.*",  # likewise; a prepared corpus brings its own

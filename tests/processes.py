@@ -6,6 +6,7 @@ import os
 import socket
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -20,11 +21,13 @@ _CONTEXT.set_forkserver_preload(
 
 
 def _run(arguments, environment, folder):
+    import fsspec
     import jax
 
     from pretrain_jax.cli.main import main
 
     os.environ.update(environment)
+    fsspec.config.set_conf_env(fsspec.config.conf)
     for stream, name in ((sys.stdout, "out"), (sys.stderr, "err")):
         os.dup2(os.open(Path(folder, name), os.O_WRONLY | os.O_CREAT), stream.fileno())
     jax.config.update("jax_num_cpu_devices", int(environment.get("JAX_NUM_CPU_DEVICES", 1)))
@@ -77,3 +80,16 @@ def finish_all(hosts, status=0):
     for host, (_, err) in zip(hosts, results, strict=True):
         assert host.returncode == status, err
     return [out for out, _ in results]
+
+
+def _call(devices, function, arguments):
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", devices)
+    return function(*arguments)
+
+
+def on_devices(devices, function, *arguments):
+    """The result of a test module's function, in a process with that many simulated devices."""
+    with ProcessPoolExecutor(1, _CONTEXT) as pool:
+        return pool.submit(_call, devices, function, arguments).result()

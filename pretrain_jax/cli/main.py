@@ -23,6 +23,9 @@ def make_parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if "JAX_NUM_PROCESSES" in os.environ:  # CPU hosts greet each other on stdout, in C++
+        sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+        os.dup2(2, 1)
     status = 1
     try:
         status = _run(argv)

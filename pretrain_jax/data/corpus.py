@@ -131,9 +131,10 @@ class Corpus:
         sizes = self.manifest["shards"][split]
         starts = [0, *itertools.accumulate(sizes)]
         first_records = [0, *itertools.accumulate(-(-size // CHUNK) for size in sizes)]
+        places = [(self.folder / name, f"{self.location}/{name}") for name in shards]
 
         @functools.cache
         def fetch(shard: int) -> None:
-            remote.complete(self.folder / shards[shard])
+            remote.complete(*places[shard])
 
         return Stream(records, starts, first_records, 0, starts[-1], fetch)

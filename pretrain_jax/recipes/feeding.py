@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 
+import joblib
 import numpy as np
 from jax.sharding import Mesh
 
@@ -10,6 +11,7 @@ from pretrain_jax import runtime, sharding
 from pretrain_jax.data.corpus import Stream
 from pretrain_jax.data.mixing import MixedRows
 from pretrain_jax.data.rows import Lanes, Rows, prefetch
+from pretrain_jax.data.workers import Workers
 from pretrain_jax.errors import require
 from pretrain_jax.models import Params
 from pretrain_jax.recipes.recipe import Recipe, tokens_of
@@ -46,15 +48,27 @@ def held_out_size(recipe: Recipe, mesh: Mesh, parts: int, usual: int) -> int:
 
 
 def batches(
-    recipe: Recipe, rows: MixedRows, mesh: Mesh, size: int, limit: float = math.inf
+    recipe: Recipe,
+    rows: MixedRows,
+    mesh: Mesh,
+    size: int,
+    limit: float = math.inf,
+    workers: int = 0,
 ) -> Callable[[int], Batch]:
-    """Batch n holds the examples from n * size. Each host makes only its own devices' rows."""
+    """Batch n holds the examples from n * size. Each host makes only its own devices' rows.
+
+    `workers` are processes that make them. -1 takes some where the CPUs do not also train.
+    """
     mine = np.array(sharding.local_rows(mesh, size))
+    if workers < 0:
+        is_worth_it = sharding.platform() != "cpu" and len(mine) >= 128
+        workers = min(8, len(mine) // 32, joblib.cpu_count() // 4) * is_worth_it
+    source = Workers(rows, workers) if workers else rows
     limited = recipe.model.config.scattered()
 
     def make(number: int) -> Batch:
         examples = number * size + mine
-        local = rows.batch(examples.tolist())
+        local = source.batch(examples.tolist())
         for array in local.values():
             array[examples >= limit] = 0  # filler, so that all hosts take the same steps
         for part in limited:  # the step could not raise an error

@@ -94,6 +94,7 @@ def masked_lm(
     tokenizer: Tokenizer,
     sampler: Sampler | None = None,
     mask: Mask | None = None,
+    has_pairs: bool = True,
 ) -> Recipe:
     """Fill in masked tokens and, where rows hold pairs, tell their label."""
     family, pair_task = model.family, PAIRS.get(config.inputs)
@@ -124,7 +125,7 @@ def masked_lm(
         )
         lack = "too short for unrelated pairs" if pair_task == "nsp" else "without two sentences"
         require(
-            not pair_task or any(rows[n]["pair_label"].any() for n in range(256)),
+            not (pair_task and has_pairs) or any(rows[n]["pair_label"].any() for n in range(256)),
             f"The corpus is {lack} in rows of {rows.length} tokens, so every pair's label would "
             "be the same. Add text, or set config.inputs=doc_sentences.",
         )

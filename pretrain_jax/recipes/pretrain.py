@@ -155,7 +155,7 @@ def _stages(
             evaluate = feeding.evaluator(recipe, unseen, mesh, size, examples)
         tokens = config.batch_size * length
         flops = tokens * training_flops(recipe.model.config, length, recipe.scored)
-        batch = feeding.batches(recipe, rows, mesh, config.batch_size)
+        batch = feeding.batches(recipe, rows, mesh, config.batch_size, workers=config.workers)
         stages.append(Stage(until, recipe.objective, batch, evaluate, parts, tokens, flops))
     return stages
 

@@ -2,6 +2,8 @@
 
 import functools
 import random
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,6 +12,7 @@ from jax.sharding import AbstractMesh, Mesh
 from ml_collections import ConfigDict
 
 from pretrain_jax import sharding
+from pretrain_jax.config import override
 from pretrain_jax.data.rows import REACH, Draw
 from pretrain_jax.recipes import pretrain_setup as setup
 from pretrain_jax.recipes.pretrain_data import with_recipe_tokens
@@ -23,10 +26,14 @@ from pretrain_jax.training.layout import state_layout
 from pretrain_jax.training.optimizers import OptimizerConfig, make_optimizer
 from pretrain_jax.training.step import train_step
 
+PART = "en"
+
 
 def blank_recipe(config: ConfigDict) -> Recipe:
-    """With a table of the config's size, and a tokenizer that knows only special tokens."""
-    backend = backends.wordpiece({token: n for n, token in enumerate(BRACKETED)}, False)
+    """With a table of the config's size, and a tokenizer that knows next to nothing."""
+    backend = backends.wordpiece(
+        {token: n for n, token in enumerate([*BRACKETED, "a", "b"])}, False
+    )
     tokenizer = with_recipe_tokens(with_roles(backend, {}), config)
     backbone = setup.make_model(config, config.tokenizer.vocab_size + len(needed_tokens(config)))
     return find_recipe(config.recipe)(config, backbone, tokenizer)
@@ -40,7 +47,9 @@ def lower_for(config: ConfigDict, chip: Chip) -> jax.stages.Lowered:
 
 def lower_step(config: ConfigDict, mesh: Mesh | AbstractMesh) -> jax.stages.Lowered:
     """The last stage's step. Under a real mesh it can be compiled too."""
-    recipe, rows = blank_recipe(config), config.batch_size
+    with tempfile.TemporaryDirectory() as folder:
+        recipe, rows = blank_recipe(config := _with_stand_ins(config, folder)), config.batch_size
+        row = _any_row(config, recipe)
     objective, shapes = recipe.objective, recipe.model.shapes()
     optimizer = make_optimizer(OptimizerConfig(**config.optimizer), config.steps, shapes)
 
@@ -51,7 +60,7 @@ def lower_step(config: ConfigDict, mesh: Mesh | AbstractMesh) -> jax.stages.Lowe
     carry = objective.carry
     carried = carry and jax.tree.map(by_row, jax.eval_shape(lambda: carry(rows)))
     state = state_layout(mesh, shapes, optimizer)._replace(carried=carried)
-    batch = {name: by_row(np.asarray(x), rows) for name, x in _any_row(config, recipe).items()}
+    batch = {name: by_row(np.asarray(x), rows) for name, x in row.items()}
     step = functools.partial(
         train_step, objective=objective, optimizer=optimizer, accumulate=config.accumulate or 1
     )
@@ -62,10 +71,20 @@ def lower_step(config: ConfigDict, mesh: Mesh | AbstractMesh) -> jax.stages.Lowe
         return traced.lower(lowering_platforms=(platform,))
 
 
+def _with_stand_ins(config: ConfigDict, folder: str) -> ConfigDict:
+    """For what only the data would bring: the name of a part, and a list of similar words."""
+    fields = {"mixture.parts": config.mixture.parts or (PART,)}
+    needed = config.get("needs_one_of", ())
+    if needed and not any(config[name].file for name in needed):
+        Path(folder, "words.txt").write_text("a b\n")
+        fields[f"{needed[0]}.file"] = f"{folder}/words.txt"
+    return override(config, fields)
+
+
 def _any_row(config: ConfigDict, recipe: Recipe) -> dict[str, Any]:
     length = recipe.stages[-1][1]
     begins = np.full(REACH * length, Begins.WORD, np.uint8)
     begins[::4], begins[::8] = Begins.SENTENCE, Begins.DOCUMENT
-    passage, part = Passage(np.zeros(len(begins), np.int32), begins), [*config.mixture.parts, ""][0]
+    passage, part = Passage(np.zeros(len(begins), np.int32), begins), config.mixture.parts[0]
     row = recipe.sampler(Draw(length, passage, lambda: passage, random.Random(0), part))
     return row | {"key": np.zeros(2, np.uint32)}

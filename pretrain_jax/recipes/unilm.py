@@ -1,7 +1,5 @@
 """UniLM (Dong et al., 2019): one masked LM under four masks, which a row's segment ids choose."""
 
-import dataclasses
-
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -41,5 +39,4 @@ def unilm(config: ConfigDict, model: Model, tokenizer: Tokenizer) -> Recipe:
         ends = {name: row[name] | is_end for name in ("maskable", "word_start")}
         return row | ends | {"segment": SOURCE + row["segment"]}
 
-    recipe = masked_lm(config, model, tokenizer, sampler, unified())
-    return recipe if shares[0] else dataclasses.replace(recipe, check=lambda corpus, rows: None)
+    return masked_lm(config, model, tokenizer, sampler, unified(), has_pairs=shares[0] > 0)
