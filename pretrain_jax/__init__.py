@@ -5,7 +5,8 @@ from typing import Any
 
 # Imported on first use, so that `import pretrain_jax.layers` and `--help` stay light.
 _PUBLIC = {
-    "load": "pretrain_jax.hub.checkpoint",
+    "load": "pretrain_jax.hub.vectors",
+    "load_vectors": "pretrain_jax.hub.vectors",
     "export": "pretrain_jax.hub.export",
     "pretrain": "pretrain_jax.recipes.pretrain",
     "finetune": "pretrain_jax.recipes.finetune",

@@ -15,10 +15,10 @@ from tqdm import tqdm
 
 from pretrain_jax import files, remote
 from pretrain_jax.data.corpus import FORMAT_VERSION, MANIFEST, SPLITS, Corpus
+from pretrain_jax.data.lexicons import SEGMENTERS, check_segmenter, find_segmenter
 from pretrain_jax.data.parts import Mixture
-from pretrain_jax.data.readers import read_lines
 from pretrain_jax.data.sources import Source
-from pretrain_jax.errors import UserError, require
+from pretrain_jax.errors import require
 from pretrain_jax.text import words
 from pretrain_jax.text.boundaries import Passage, mark_document, mark_pair
 from pretrain_jax.text.loading import read_tokenizer
@@ -27,7 +27,6 @@ from pretrain_jax.text.training import train_on_mixture
 
 JOB = 1 << 19  # characters that a worker takes at a time
 JOBS_PER_SHARD = 512
-_SEGMENTERS = {"jieba": words.by_jieba, "spaces": words.by_spaces}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,14 +36,11 @@ class Settings:
 
     def __post_init__(self) -> None:
         require(0 <= self.held_out < 1, "The held-out share must be at least 0 and below 1.")
-        require(
-            self.words in _SEGMENTERS or Path(self.words).is_file(),
-            f"Chinese words come from 'jieba', 'spaces' or a lexicon file; {self.words} is none.",
-        )
+        check_segmenter(self.words)
 
     @property
     def fingerprint(self) -> str:
-        is_file = self.words not in _SEGMENTERS
+        is_file = self.words not in SEGMENTERS
         segmenter = files.file_fingerprint(Path(self.words)) if is_file else self.words
         return files.fingerprint(float(self.held_out), segmenter)
 
@@ -215,12 +211,4 @@ def _tokenize(
 @functools.lru_cache(1)
 def _tools(folder: Path, fingerprint: str, segmenter: str) -> tuple[Tokenizer, words.Segmenter]:
     """Loaded once in each worker. The fingerprint keeps a reused folder from hitting the cache."""
-    tokenizer = read_tokenizer(folder).literal
-    if segmenter in _SEGMENTERS:
-        return tokenizer, _SEGMENTERS[segmenter]
-    try:
-        lexicon = [line.split()[0] for line in read_lines(Path(segmenter)) if line.strip()]
-    except UserError:
-        raise UserError(f"Cannot read the lexicon {segmenter}. Save it as UTF-8 text.") from None
-    require(lexicon, f"The lexicon {segmenter} is empty.")
-    return tokenizer, words.by_lexicon(lexicon)
+    return read_tokenizer(folder).literal, find_segmenter(segmenter)
