@@ -15,9 +15,9 @@ from pretrain_jax import finetune
 from pretrain_jax.data.readers import read_lines
 from pretrain_jax.metrics.generation import rouge
 
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MODEL = "distilbert/distilbert-base-uncased"
 FIELDS = {"epochs": 1, "batch_size": 8, "length": 96, "target_length": 32, "eval_every": 10**6}
-FIELDS |= {"optimizer.learning_rate": 4e-4, "decoding.no_repeat_ngram": 2}
+FIELDS |= {"optimizer.learning_rate": 2e-4, "decoding.no_repeat_ngram": 2}
 
 if __name__ == "__main__":
     train, dev, model = [*sys.argv[1:], MODEL][:3]
