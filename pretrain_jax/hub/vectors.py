@@ -32,6 +32,8 @@ def load_vectors(name: Any, encoding: str = "utf-8", limit: int | None = None) -
     backbone = tree.get(getattr(model, "backbone_name", ""), {})
     table = tree.get("embedding", backbone.get("embeddings", {}).get("tokens"))
     require(table is not None, "This model has no table of word vectors.")
+    if "unseen" in backbone:  # a small model keeps the words that its training lacked apart
+        table = np.vstack([table, backbone["unseen"]["tokens"]])
     ids = sorted(tokenizer.backend.get_vocab().values())[:limit]
     return Vectors(list(map(tokenizer.piece, ids)), np.asarray(table, np.float32)[ids])
 
@@ -40,7 +42,7 @@ def load(name: files.PathLike, **options: Any) -> Any:
     """The model, its parameters and its tokenizer. For a network's options see `checkpoint.load`.
 
     Word vectors come as a `flax.linen.Embed`, with zeros for unknown words and special tokens.
-    A count model has no parameters apart from itself, and its `index` stands for a tokenizer.
+    A count model comes as its counts, no parameters, and a `Classic`, which looks up words.
     """
     from pretrain_jax.hub import checkpoint
 
