@@ -17,6 +17,7 @@ from pretrain_jax.models import DISTILBERT
 from pretrain_jax.recipes.distillation.settings import distillation_config, shrink_student
 
 SIZES: dict[str, dict[str, int]] = {"tiny": {}, "base": dict(layers=6)}
+DEVICES = {"base": "h100-8"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

@@ -18,6 +18,7 @@ from pretrain_jax.recipes.masked import masked_config
 from pretrain_jax.recipes.recipe import shrink
 
 SIZES = {"tiny": TEACHER | dict(embed_width=64, bottleneck=160), "large": TEACHER}
+DEVICES = {"large": "v3-256"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

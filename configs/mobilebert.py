@@ -20,6 +20,7 @@ from pretrain_jax.recipes.distillation.settings import distillation_config, shri
 
 SIZES = {"tiny": dict(layers=2, embed_width=64, bottleneck=48, mlps=2), "base": {}}
 LAYERS = {"feature_map": 100, "mean": 5000, "variance": 5, "attention": 1}  # means over the layers
+DEVICES = {"base": "v3-256"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

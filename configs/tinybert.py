@@ -26,6 +26,7 @@ SIZES: dict[str, dict[str, float]] = {
     "4": dict(layers=4, width=312, mlp_ratio=1200 / 312),
     "6": dict(layers=6, width=768),
 }
+DEVICES = {"4": "h100-8", "6": "h100-8"}
 
 
 def get_config(size: str = "tiny") -> ConfigDict:

@@ -67,4 +67,4 @@ def distill(
             config, overrides, big, small, data, workdir, encoding=encoding, text=text
         )
     student = open_checkpoint(workdir).configured(language=language)
-    return compare(big, student, scores, sharding.make_mesh(**asked.mesh))
+    return compare(big, student, scores, sharding.make_mesh(**student.record["config"]["mesh"]))

@@ -21,6 +21,7 @@ from pretrain_jax.hub.checkpoint import Loaded, load_checkpoint, open_checkpoint
 from pretrain_jax.tasks.fill_mask import fill_mask
 from pretrain_jax.tasks.fitting import tokenize
 from pretrain_jax.tasks.packing import chunks
+from pretrain_jax.tasks.soft_labels import all_hosts_have
 from pretrain_jax.text.tokenizer import Tokenizer
 from pretrain_jax.text.words import HAN
 
@@ -118,7 +119,7 @@ def _cached_options(texts: list[str], how: Augmentation) -> dict[str, Options]:
     )
     name = files.fingerprint(texts, sources, how.encoding, how.candidates)
     path = files.cache_folder("stand_ins") / f"{name}.json"
-    if not path.exists():
+    if not all_hosts_have(path):
         found = stand_ins(texts, load_checkpoint(model, None, "auto") if model else None, how)
         files.write_json(path, {text: sorted(options.items()) for text, options in found.items()})
     stored = files.read_json(path)

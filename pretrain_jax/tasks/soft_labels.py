@@ -90,6 +90,11 @@ def answers(
         yield from json.loads(path.read_bytes())
 
 
+def all_hosts_have(path: Path) -> bool:
+    """If one must run a model to make the file, all must."""
+    return bool(multihost_utils.process_allgather(np.array(path.exists())).all())
+
+
 def _cached(
     write: Callable[[Sequence[Item], IO[bytes]], None],
     items: Sequence[Item],
@@ -102,8 +107,7 @@ def _cached(
         chunk = items[done : done + _STORED_TOGETHER]
         texts = [dataclasses.astuple(dataclasses.replace(i, where="", label=None)) for i in chunk]
         path = files.cache_folder("soft_labels") / f"{files.fingerprint(identity, texts)}.{kind}"
-        # If one host must run the teacher, all must.
-        if not multihost_utils.process_allgather(np.array(path.exists())).all():
+        if not all_hosts_have(path):
             say(f"The teacher has read {done:,} of {len(items):,} examples.")
             with files.replacing(path) as file:
                 write(chunk, file)

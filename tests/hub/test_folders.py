@@ -35,7 +35,8 @@ def edit_config(folder, **changes):
 
 EXPORTED = [t.family.name for t in TABLES.values() if t.family.name != "reformer"]
 CASES = [(family, head, True) for family in EXPORTED for head in ("lm", "classifier")]
-CASES += [(family, "lm", False) for family in [*EXPORTED, "reformer"] if family != "bart"]
+ALWAYS_TIED = ("bart", "mobilebert", "pooled_mobilebert")
+CASES += [(family, "lm", False) for family in [*EXPORTED, "reformer"] if family not in ALWAYS_TIED]
 # As the import spells them, for a model of two layers.
 SPELT = {"modern_bert": {"rotary_bases": (160_000, 10_000)}, "reformer": {"mlp_chunk": 1024}}
 
@@ -51,6 +52,19 @@ def test_an_export_loads_back_unchanged(tmp_path, family, head, tied):
     assert back.tokenizer.special == tokenizer.special
     assert back.tokenizer.fingerprint == tokenizer.fingerprint
     assert_trees_close(back.params, params)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"tie_output": False}, "tie_word_embeddings=False"),
+        ({"narrow_queries": False}, "queries and keys that have no bottleneck"),
+        ({"norm": "layer"}, "epsilon of 1e-5"),
+    ],
+)
+def test_a_mobilebert_that_transformers_cannot_run_is_refused(tmp_path, fields, message):
+    with pytest.raises(UserError, match=message):
+        export(small_model("mobilebert", **fields), tmp_path)
 
 
 def test_shards_old_norm_names_and_bfloat16(folder):

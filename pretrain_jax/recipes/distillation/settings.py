@@ -76,8 +76,8 @@ def distillation_config(family: Family, inputs: str, **shape: Any) -> ConfigDict
 
 def shrink_student(config: ConfigDict, rate: float) -> None:
     """The settings that every `tiny` shares. Nearly all of its time goes to the teacher."""
-    config.update(steps=400, length=64, batch_size=16, log_every=50, eval_examples=64)
-    config.update(eval_every=200, checkpoint_every=200)
+    config.update(steps=200, length=64, batch_size=16, log_every=50, eval_examples=64)
+    config.update(eval_every=100, checkpoint_every=100)
     config.model.update(layers=2, dropout=0.0, attention_dropout=0.0)
     config.optimizer.update(name="adamw", learning_rate=rate, warmup=0.05, b2=0.98)
 
