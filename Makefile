@@ -11,11 +11,12 @@ demo: .venv/.base
 		"This method can [MASK] used to read a line."
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile --ignore tests/parity -m 'not slow'
+	$(BIN)/python -m pytest -n 2 --dist worksteal --ignore tests/parity -m 'not slow'
 
-test-parity: test .venv/.parity
-	$(BIN)/python -m pytest -n 2 --dist loadfile tests/parity
-	$(BIN)/python -m pytest -n 2 --ignore tests/parity -m slow
+# Both halves share their compiled programs and small trained models.
+test-parity: .venv/.parity
+	export PRETRAIN_JAX_TEST_CACHE="$$(mktemp -d)" && trap 'rm -rf "$$PRETRAIN_JAX_TEST_CACHE"' EXIT && \
+		$(MAKE) test && $(BIN)/python -m pytest -n 2 --dist worksteal -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,7 +1,9 @@
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
+import filelock
 import pytest
 
 # Before JAX is imported, and inherited by workers and subprocesses. Nothing looks for a cloud.
@@ -9,41 +11,56 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-OWNS_CACHE = "PYTEST_XDIST_WORKER" not in os.environ
+# A cache of the tests' own. Workers share it, and so do the two halves of `make test-parity`.
+OWNS_CACHE = "PRETRAIN_JAX_TEST_CACHE" not in os.environ
 if OWNS_CACHE:
-    os.environ["PRETRAIN_JAX_CACHE"] = tempfile.mkdtemp(prefix="pretrain_jax_tests")
+    os.environ["PRETRAIN_JAX_TEST_CACHE"] = tempfile.mkdtemp(prefix="pretrain_jax_tests")
+CACHE = Path(os.environ["PRETRAIN_JAX_TEST_CACHE"])
+os.environ["PRETRAIN_JAX_CACHE"] = str(CACHE)
 
 
 def pytest_unconfigure():
     if OWNS_CACHE:
-        shutil.rmtree(os.environ["PRETRAIN_JAX_CACHE"], ignore_errors=True)
+        shutil.rmtree(CACHE, ignore_errors=True)
+
+
+def made_once(name, make):
+    folder = CACHE / "fixtures" / name
+    folder.parent.mkdir(exist_ok=True)
+    with filelock.FileLock(f"{folder}.lock"):
+        if not Path(f"{folder}.done").exists():
+            make(folder)
+            Path(f"{folder}.done").touch()
+    return folder
 
 
 @pytest.fixture(scope="session")
-def corpus_file(tmp_path_factory):
+def corpus_file():
     from tests.support import stories
 
-    path = tmp_path_factory.mktemp("text") / "stories.txt"
-    path.write_text("\n\n".join(stories(200)), encoding="utf-8")
-    path.with_name("thesaurus.txt").write_text("cat heron miller\nriver bridge letter\n")
-    path.with_name("loud.txt").write_text("\n\n".join(stories(150, seed=1)).upper(), "utf-8")
-    lines = [story.partition(".")[0] for story in stories(300)]
-    path.with_name("pairs.tsv").write_text("\n".join(f"{s}\t{s.upper()}" for s in lines), "utf-8")
-    return path
+    def write(folder):
+        lines = [story.partition(".")[0] for story in stories(300)]
+        texts = {
+            "stories.txt": "\n\n".join(stories(200)),
+            "thesaurus.txt": "cat heron miller\nriver bridge letter\n",
+            "loud.txt": "\n\n".join(stories(150, seed=1)).upper(),
+            "pairs.tsv": "\n".join(f"{line}\t{line.upper()}" for line in lines),
+        }
+        folder.mkdir()
+        for name, text in texts.items():
+            (folder / name).write_text(text, "utf-8")
+
+    return made_once("text", write) / "stories.txt"
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory, corpus_file):
-    """The workdir of a few steps of a config, trained on first use."""
+def trained(corpus_file):
+    """The workdir of a few steps of a config, trained on first use. Change only a copy of it."""
     from pretrain_jax import pretrain
     from tests.support import small_run
 
-    root = tmp_path_factory.mktemp("trained")
-
     def workdir(name):
-        if not (root / name).exists():
-            data, overrides = small_run(name, corpus_file)
-            pretrain(name, root / name, data, overrides=overrides)
-        return root / name
+        data, overrides = small_run(name, corpus_file)
+        return made_once(name, lambda folder: pretrain(name, folder, data, overrides=overrides))
 
     return workdir

@@ -50,7 +50,10 @@ class Cache:
         """Each row takes the slots from `start` up to `end` of another row, in place.
 
         Beams share their prompt and have filled in few slots, so this is far less than all.
+        A recurrent model's state has no slots, and moves whole.
         """
+        if not all(isinstance(layer, LayerCache) for layer in self.layers):
+            return jax.tree.map(lambda x: x[rows], self)
 
         def move(slot: Array, layers: tuple[LayerCache, ...]) -> tuple[LayerCache, ...]:
             def one(stored: Stored) -> Stored:

@@ -5,10 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from pretrain_jax.attention import Tokens
 from pretrain_jax.decoding import Decoding
 from pretrain_jax.decoding.scores import narrow, penalise
 from pretrain_jax.decoding.search import Start, beam_search, sample
 from pretrain_jax.errors import UserError
+from pretrain_jax.layers.cache import Cache, LayerCache
 
 END = 0
 # A toy model: the logits after two tokens. Its cache is the older of them.
@@ -91,3 +93,14 @@ def test_no_repeat_ngrams(n, banned):
 def test_contradictory_settings_are_refused():
     with pytest.raises(UserError, match="either beams or sampling"):
         Decoding(beams=2, top_k=5)
+
+
+def test_beams_take_over_the_slots_that_they_wrote_or_a_whole_recurrent_state():
+    tokens, rows = Tokens.plain(3, 5), np.array([2, 0, 0])
+    stored = np.arange(3 * 2 * 5 * 4.0).reshape(3, 2, 5, 4)
+    (layer,) = Cache(tokens, (LayerCache(stored, -stored),)).reordered(rows, 1, 3).layers
+    wanted = stored.copy()
+    wanted[:, :, 1:3] = stored[rows, :, 1:3]
+    np.testing.assert_array_equal([layer.keys, -layer.values], [wanted, wanted])
+    (state,) = Cache(tokens, (stored,)).reordered(rows, 1, 3).layers
+    np.testing.assert_array_equal(state, stored[rows])

@@ -4,6 +4,10 @@ from pathlib import Path
 import pytest
 
 
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def data():
     folder = os.environ.get("PRETRAIN_JAX_DATA")

@@ -14,7 +14,8 @@ from pretrain_jax.errors import UserError
 from pretrain_jax.recipes.finetune_setup import rates
 from pretrain_jax.recipes.glue import run_glue
 from pretrain_jax.workdir import Workdir
-from tests.support import assert_trees_close, finish, flags, logged, small_model, spawn
+from tests.processes import Command
+from tests.support import assert_trees_close, finish, flags, logged, small_model
 
 FAST = {"steps": 60, "batch_size": 16, "optimizer.learning_rate": 0.005, "head_rate": 3.0}
 FAST |= {"model.dropout": 0.0, "model.attention_dropout": 0.0, "eval_every": 30}
@@ -139,7 +140,7 @@ def test_resuming_other_meshes_and_the_best_checkpoint(tmp_path, backbones):
 
     command = "finetune", "--task=classify", "--model", model, "--train", train, "--dev", dev
     layout = flags(fields | {"mesh.fsdp": 2, "accumulate": 2})
-    finish(spawn(*command, "--workdir", tmp_path / "c", *layout, JAX_NUM_CPU_DEVICES=4))
+    finish(Command(*command, "--workdir", tmp_path / "c", *layout, JAX_NUM_CPU_DEVICES=4))
     for name in ("loss", "eval_loss"):
         np.testing.assert_allclose(*(logged(tmp_path / run, name) for run in "ac"), rtol=2e-2)
 
