@@ -27,10 +27,10 @@ def frequent(rows: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
 
 def heads_tables(study: dict[str, Any]) -> str:
     values = np.array([study[name] for name in HABITS])
-    tops = [np.unravel_index(habit.argmax(), habit.shape) for habit in values]
+    tops = ["{}-{}".format(*divmod(v.argmax(), v.shape[1])) if v.any() else None for v in values]
     rows: list[list[Any]] = [["layer", *HABITS]]
     rows += [[layer, *means] for layer, means in enumerate(values.mean(2).T)]
-    rows += [["top head", *(f"{a}-{b}" for a, b in tops)], ["its mean", *values.max((1, 2))]]
+    rows += [["top head", *tops], ["its mean", *values.max((1, 2))]]
     tables = [
         f"{study['tokens']:,} tokens in {study['examples']:,} examples. "
         f"Attention spread evenly over an example has entropy {study['even_entropy']:.3f}.",

@@ -32,6 +32,7 @@ class Reader:
     """Makes examples of at most `limit` tokens, whose features tell words and separators."""
 
     def __init__(self, loaded: Loaded, needs_maps: bool = True) -> None:
+        require(isinstance(loaded, Loaded), "Only a network has layers to inspect.")
         self.model, self.params, self.tokenizer = loaded
         config = self.model.config
         config.language_number()

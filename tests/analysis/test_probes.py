@@ -138,7 +138,12 @@ def test_the_commands_print_tables_and_draw(run):
     assert list(table) == ["layer", "0", "2", "baseline"] and table["baseline"][0] == "1.000"
     assert float(table["0"][0]) > 0.6  # each word has one tag, of seven
     out = run("heads --data dev.conllu --to b.png")
-    row = json.loads(run("heads --data dev.conllu --json"))["relations"]["noun"]
+    study = json.loads(run("heads --data dev.conllu --json"))
+    row, (top,) = (
+        study["relations"]["noun"],
+        np.argwhere(study["entropy"] == np.max(study["entropy"])),
+    )
+    assert f"top head {top[0]}-{top[1]} " in " ".join(out.split())
     wanted = (
         f"noun {row['count']} {row['layer']}-{row['head']} {row['direction']} {row['accuracy']:.3f}"
     )
