@@ -19,6 +19,9 @@ _PUBLIC = {
     "steer": "pretrain_jax.tasks.steer",
     "FewShot": "pretrain_jax.recipes.few_shot",
     "perplexity": "pretrain_jax.tasks.perplexity",
+    "attention_maps": "pretrain_jax.analysis.attention",
+    "study_heads": "pretrain_jax.analysis.heads",
+    "probe": "pretrain_jax.analysis.probing",
 }
 __all__ = list(_PUBLIC)
 

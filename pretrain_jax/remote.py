@@ -29,7 +29,12 @@ _origins: dict[Path, str] = {}  # of each local folder that stands for a remote 
 
 
 def is_url(name: files.PathLike) -> bool:
-    return bool(_URL.match(str(name)))
+    return bool(_URL.match(mended(name)))
+
+
+def mended(name: files.PathLike) -> str:
+    """`Path` drops one of the two slashes, and the result must not be taken for a local folder."""
+    return re.sub(r"^gs:/(?!/)", PREFIX, str(name))
 
 
 def origin(path: Path) -> str:
@@ -56,7 +61,7 @@ def store(url: str) -> Iterator[Any]:
 
 def listing(url: str, deep: bool = True) -> dict[str, dict[str, Any]]:
     """The files that `url` names, as a file, a folder or a glob, by BUCKET/PATH."""
-    with store(url) as fs:
+    with store(url := mended(url)) as fs:
         is_glob, depth = glob.has_magic(url), None if deep else 1
         found = fs.glob(url, detail=True) if is_glob else {url: {"type": "directory"}}
         for name in [name for name, info in found.items() if info["type"] == "directory"]:
@@ -66,7 +71,7 @@ def listing(url: str, deep: bool = True) -> dict[str, dict[str, Any]]:
 
 def localise(text: str) -> str:
     """With a local path in place of each URL, as in `en+de=gs://b/news.en,gs://b/news.de`."""
-    return _URL.sub(lambda match: str(download(match[0].rstrip("/"))), text)
+    return _URL.sub(lambda match: str(download(match[0].rstrip("/"))), mended(text))
 
 
 @functools.cache
@@ -100,7 +105,7 @@ def _get(url: str, path: Path) -> None:
 
 def put(path: Path, url: str) -> None:
     """An object appears whole or not at all. The file may grow meanwhile."""
-    with store(url) as fs:
+    with store(url := mended(url)) as fs:
         if path.stat().st_size < 1 << 26:
             fs.pipe_file(url, path.read_bytes())
         else:
@@ -109,7 +114,7 @@ def put(path: Path, url: str) -> None:
 
 def working_copy(url: str) -> Path:
     """A folder of this process's own, with the files that lie directly under `url`."""
-    url, folder = url.rstrip("/"), Path(tempfile.mkdtemp(prefix="pretrain_jax_"))
+    url, folder = mended(url).rstrip("/"), Path(tempfile.mkdtemp(prefix="pretrain_jax_"))
     require("/" in url.removeprefix(PREFIX), f"Name a folder in the bucket, as in {url}/run.")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     _origins[folder] = url
@@ -128,7 +133,8 @@ class Mirror:
     def pull(self) -> None:
         for name in listing(self.url, deep=False):
             require(PREFIX + name != self.url, f"{self.url} is a file, not a folder.")
-            if not (path := self.folder / name.rpartition("/")[2]).name.startswith("."):
+            path = self.folder / name.rpartition("/")[2]
+            if not (path.name.startswith(".") or path.match(ON_DEMAND)):
                 _get(PREFIX + name, path)
                 self._sent[path] = _stamp(path)
 

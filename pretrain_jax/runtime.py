@@ -19,10 +19,21 @@ def start() -> None:
     if (cluster := _cluster()) is not None and not jax.distributed.is_initialized():
         # It would swallow a SIGTERM that comes before the loop has begun to listen.
         jax.config.update("jax_enable_preemption_service", False)
-        jax.distributed.initialize(**cluster)
+        try:
+            jax.distributed.initialize(**cluster)
+        except (RuntimeError, ValueError):
+            # A notebook has used JAX already, or there is no cluster to find. One host needs none.
+            if cluster or not _is_tpu_vm() or jax.process_count() > 1:
+                raise
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def _is_tpu_vm() -> bool:
+    """Importing JAX sets the first of these if it finds TPU chips, and the second if not."""
+    has_chips = "TPU_ML_PLATFORM" in os.environ and "TPU_SKIP_MDS_QUERY" not in os.environ
+    return has_chips and "tpu" in (jax.config.values["jax_platforms"] or "tpu")
 
 
 def _cluster() -> dict[str, Any] | None:
@@ -37,9 +48,7 @@ def _cluster() -> dict[str, Any] | None:
             "process_id": int(os.environ["JAX_PROCESS_ID"]),
             "cluster_detection_method": "deactivate",
         }
-    # Importing JAX sets the first if it finds TPU chips. Notebooks, with one host, set the second.
-    is_tpu_vm = "TPU_ML_PLATFORM" in os.environ and "TPU_SKIP_MDS_QUERY" not in os.environ
-    if is_tpu_vm and "tpu" in (jax.config.values["jax_platforms"] or "tpu"):
+    if _is_tpu_vm():
         return {}
     tasks, nodes = (int(os.environ.get(f"SLURM_STEP_NUM_{n}", 1)) for n in ("TASKS", "NODES"))
     if tasks > 1:  # JAX would give a task one GPU, even if it is the only task of its node

@@ -106,6 +106,7 @@ def small_run(name, corpus_file):
     own = {
         "albert": narrow | {"optimizer.learning_rate": 3e-2},
         "electra": narrow,
+        "ib_bert": narrow | {"model.bottleneck": 32},
         "macbert": {"thesaurus.file": corpus_file.with_name("thesaurus.txt").as_posix()},
         "transformer_xl": {"model.cutoffs": (100, 200)},
         "longformer": {"model.masks": (longformer.pattern(4),), "model.route": "blocked"},

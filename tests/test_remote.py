@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -75,6 +76,12 @@ def test_a_corpus_is_uploaded_and_only_the_shards_that_are_read_come_back(
     np.testing.assert_array_equal(stream.read(0, len(stream)), local.train.read(0, len(stream)))
     with pytest.raises(UserError, match="other text, tokenizer or settings"):
         preparing.prepare(*inputs[:2], to="gs://box/corpus")
+
+
+def test_a_url_that_went_through_pathlib_is_still_remote(bucket):
+    bucket.put("paths/a.txt", b"text")
+    assert texts(Path("gs://box/paths")) == ["text"]
+    assert str(Workdir(Path("gs://box/runs") / "x")) == "gs://box/runs/x"
 
 
 def test_a_live_lease_keeps_another_run_out_and_a_dead_one_lapses(bucket, monkeypatch):

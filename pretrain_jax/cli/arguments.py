@@ -114,11 +114,14 @@ def is_distributed() -> bool:
     return "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
 
 
-def print_json(value: Any) -> None:
+def print_once(line: str) -> None:
     """Of many hosts, only the first prints."""
-    if is_distributed() and sys.modules["jax"].process_index():
-        return
+    if not (is_distributed() and sys.modules["jax"].process_index()):
+        print(line)
+
+
+def print_json(value: Any) -> None:
     is_unicode = (sys.stdout.encoding or "").lower() == "utf-8"
     line = json.dumps(value, ensure_ascii=not is_unicode)
     # Many readers of lines also break at these.
-    print(line.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}))
+    print_once(line.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}))

@@ -14,6 +14,7 @@ from pretrain_jax.cli.arguments import (
     command,
     pick,
     print_json,
+    print_once,
 )
 from pretrain_jax.errors import require
 
@@ -69,7 +70,7 @@ def finetune(arguments: Arguments) -> None:
         options["model"] = open_checkpoint(arguments.model, arguments.language)
         seeds = 1 if arguments.seeds is None else arguments.seeds
         for name, row in run_glue(folder=arguments.train[0], seeds=seeds, **options).items():
-            print(f"{name:8} {row['metric']:9} {row['median']:.4f} +- {row['spread']:.4f}")
+            print_once(f"{name:8} {row['metric']:9} {row['median']:.4f} +- {row['spread']:.4f}")
         return
     require(arguments.seeds is None, "--seeds is for --task glue. Use --config.seed=N.")
     outcome = finetune(

@@ -108,7 +108,7 @@ def prepare(
 
 def _upload(make: Callable[[], Corpus], url: str, fingerprint: str) -> Corpus:
     """ArrayRecord writes only local files. Shards that arrived before are not sent again."""
-    url = url.rstrip("/")
+    url = remote.mended(url).rstrip("/")
     there = {name.rpartition("/")[2]: info["size"] for name, info in remote.listing(url).items()}
     require(not there or MANIFEST in there, f"{url} holds other files. Choose an empty folder.")
     with remote.store(url) as fs:

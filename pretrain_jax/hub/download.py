@@ -37,7 +37,7 @@ class _QuietBar(tqdm):
 def load_tokenizer(name: files.PathLike) -> Tokenizer:
     """From a tokenizer's file or folder, a workdir or a hub name."""
     if remote.is_url(name) and any(map(Path(name).match, VOCABULARY_FILES)):
-        name = remote.download(str(name))
+        name = remote.localise(str(name))
     return read_tokenizer(name if Path(name).is_file() else locate(name, weights=False))
 
 

@@ -50,6 +50,10 @@ def _rules(config: Any) -> list[tuple[object, str]]:
             f"model.bottleneck must be a multiple of model.heads ({config.heads}).",
         ),
         (
+            not config.trigrams or config.embed_width <= config.width,
+            "With trigrams, model.embed_width may be at most model.width.",
+        ),
+        (
             config.bottleneck or not (config.narrow_queries or config.mlps > 1),
             "model.narrow_queries and model.mlps need a model.bottleneck.",
         ),

@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pretrain_jax import files
+import jax
+
+from pretrain_jax import files, remote
 from pretrain_jax.errors import require
 from pretrain_jax.recipes.finetune import finetune
 from pretrain_jax.recipes.finetune_setup import resolve_config
 from pretrain_jax.recipes.use_task import evaluate_task, predict
 from pretrain_jax.training.logs import say
+from pretrain_jax.workdir import Workdir
 
 
 class Benchmark(NamedTuple):
@@ -43,7 +46,8 @@ def run_glue(
     overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, dict[str, Any]]:
     """Runs the tasks that `folder` has. Finished runs are kept, so the same call resumes."""
-    folder, workdir, overrides = Path(folder), Path(workdir), dict(overrides or {})
+    folder, workdir = Path(remote.localise(str(folder))), Path(workdir)
+    overrides = dict(overrides or {})
     require(seeds >= 1, "--seeds must be at least 1.")
     base = resolve_config(config, overrides)
     present = {name: glue for name, glue in GLUE.items() if _file(folder / name, "train")}
@@ -100,5 +104,8 @@ def _submit(run: Path, test: str, workdir: Path, name: str) -> None:
         lines.append(
             f"{index}\t{answer.get('label') or format(min(5, max(0, answer['score'])), '.3f')}"
         )
-    (workdir / "submission").mkdir(exist_ok=True)
-    files.write_text(workdir / "submission" / f"{name}.tsv", "\n".join(lines) + "\n")
+    if jax.process_index() == 0:
+        folder = Workdir(workdir / "submission")
+        folder.path.mkdir(exist_ok=True)
+        files.write_text(folder.path / f"{name}.tsv", "\n".join(lines) + "\n")
+        folder.push()

@@ -50,11 +50,6 @@ def begin(workdir: Workdir, record: dict[str, Any], tokenizer: Tokenizer | None 
                 "Give a --workdir that all hosts share, such as gs://BUCKET/RUN."
             )
         time.sleep(0.5)
-    workdir.check({name: record[name] for name in ("config", "fingerprints") if name in record})
-    _require_same_inputs(workdir, record)
-
-
-def _require_same_inputs(workdir: Workdir, record: dict[str, Any]) -> None:
     theirs = workdir.record().get("fingerprints", {})
     for name, own in record.get("fingerprints", {}).items():
         if theirs.get(name) != own:

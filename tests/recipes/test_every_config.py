@@ -8,7 +8,8 @@ import pytest
 
 from pretrain_jax import config as configs
 from pretrain_jax import evaluate, load, pretrain
-from pretrain_jax.recipes.report import costs
+from pretrain_jax.recipes import report
+from pretrain_jax.recipes.pretrain_setup import resolve_config
 from tests.processes import Command
 from tests.support import assert_trees_close, finish, flags, logged, slow_but, small_run
 
@@ -33,7 +34,7 @@ ROUGHLY = {
 @pytest.mark.parametrize("spec", [*PARAMETERS, *ROUGHLY])
 def test_published_sizes_have_the_published_parameters(spec):
     wanted = PARAMETERS.get(spec) or pytest.approx(ROUGHLY[spec] * 1e6, rel=0.005)
-    assert costs(configs.get_config(spec))["parameters"] == wanted
+    assert report.costs(configs.get_config(spec))["parameters"] == wanted
 
 
 @pytest.mark.parametrize("name", slow_but(NAMES, "bert", "gpt2", "electra", "xlnet", "t5"))
@@ -51,6 +52,13 @@ def test_tiny_trains_saves_resumes_and_loads(name, trained, corpus_file, tmp_pat
     assert_trees_close(load(copy).params, load(unbroken).params)
     assert evaluate(copy)["loss"] < before
     assert any((copy / "tensorboard").glob("events.*"))
+
+
+@pytest.mark.parametrize("name", slow_but(NAMES, "bert"))
+def test_accelerators_get_a_plan(name, corpus_file, monkeypatch):
+    monkeypatch.setattr(report, "room_here", lambda: 2**34)
+    config = resolve_config(name, small_run(name, corpus_file)[1], None)
+    assert report.fitted(config, 4).mesh.to_dict() == {"data": 4, "fsdp": 1, "tensor": 1}
 
 
 @pytest.mark.parametrize("name", slow_but(NAMES, "bert"))
