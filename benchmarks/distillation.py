@@ -86,7 +86,7 @@ def speed(options):
 
 def labels(options):
     """Each run keeps the best of five checkpoints on the slice."""
-    files, steps = split(options), 2 * options.examples // 64
+    files, steps = split(options), options.examples // 64
     runs = {
         "labels alone, 5 epochs": (ALONE | {"steps": 5 * LABELS // 64}, None),
         "distilled": (SOFT | {"steps": steps}, files["rest"]),

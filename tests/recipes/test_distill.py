@@ -214,7 +214,7 @@ def test_a_student_is_an_ordinary_model(progressive, teacher, corpus_file, tmp_p
 
 @pytest.mark.slow
 def test_a_run_resumes_between_stages_on_another_mesh(progressive, teacher, corpus_file, tmp_path):
-    unbroken, table = progressive
+    unbroken, _ = progressive
     copy = shutil.copytree(unbroken, tmp_path / "copy")
     for step in (4, 6):
         shutil.rmtree(copy / "checkpoints" / str(step))
@@ -224,7 +224,7 @@ def test_a_run_resumes_between_stages_on_another_mesh(progressive, teacher, corp
     assert "perplexity" in finish(Command("distill", *command, JAX_NUM_CPU_DEVICES=8))
     for metric in ("loss", "eval_loss", "gradient_norm"):
         np.testing.assert_allclose(logged(copy, metric), logged(unbroken, metric), rtol=1e-4)
-    assert evaluate(copy)["perplexity"] == pytest.approx(table["student"]["perplexity"], rel=0.1)
+    assert evaluate(copy)["loss"] == pytest.approx(evaluate(unbroken)["loss"], rel=1e-3)
 
 
 @pytest.mark.slow

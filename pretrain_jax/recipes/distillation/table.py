@@ -65,7 +65,7 @@ def as_text(table: Mapping[str, Mapping[str, Any]]) -> str:
             f"{name:8}{size:14,}{pace:12,.0f}{'-' if score is None else f'{score:.4g}':>14}"
         )
     size, pace, score = (
-        f"{student[name] / value:.2f}x" if value and student[name] else "-"
+        f"{student[name] / value:.2f}x" if value and student[name] is not None else "-"
         for name, value in teacher.items()
     )
     return "\n".join([*lines, f"{'ratio':8}{size:>14}{pace:>12}{score:>14}"])
