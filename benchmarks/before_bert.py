@@ -6,7 +6,7 @@
 
 `tag` trains a BiLSTM on 1,000 sentences of a CoNLL-U file, and `classify` a CNN on 2,000 rows of a
 table; without a dev file, 1,000 other rows serve. Dev data picks each run's checkpoint. Every
-variant has the default settings, the same examples and the same seeds.
+variant has the default training settings, the same examples and the same seeds.
 """
 
 import argparse
@@ -16,8 +16,6 @@ import statistics
 import tempfile
 import time
 from pathlib import Path
-
-from ml_collections import ConfigDict
 
 from pretrain_jax import evaluate, finetune, pretrain
 from pretrain_jax.data.items import Reading
@@ -39,11 +37,12 @@ def sample(task, source, path, start, count):
 
 
 def untrained(elmo, folder):
-    """The same ELMo, as it was before its first step."""
+    """An ELMo of the same shape, before its first step."""
     (folder / "text.txt").write_text("Its weights do not depend on this text. " * 99)
-    config = ConfigDict(Workdir(elmo).record()["config"])
-    fields = {"steps": 1, "optimizer.learning_rate": 0.0, "eval_examples": 0}
-    pretrain(config, folder / "untrained", folder / "text.txt", overrides=fields)
+    shape = Workdir(elmo).record()["config"]["model"]
+    fields = {f"model.{name}": value for name, value in shape.items()}
+    fields |= {"steps": 1, "optimizer.learning_rate": 0.0, "eval_examples": 0}
+    pretrain("elmo", folder / "untrained", folder / "text.txt", overrides=fields)
     return str(folder / "untrained")
 
 
@@ -64,7 +63,10 @@ def compare(options, folder):
     for name in options.only or variants:
         scores = []
         for seed in range(options.seeds):
-            run, fields = folder / f"{name} {seed}", variants[name] | {"seed": seed}
+            run, fields = (
+                folder / f"{name} {seed}",
+                variants[name] | {"seed": seed, "eval_every": 160},
+            )
             model = options.model or ("new:bilstm" if tags else "new:cnn")
             best = finetune(options.what, model, train, run, dev, overrides=fields)
             scores.append((best["accuracy"], evaluate(run, test)["accuracy"]))

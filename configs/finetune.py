@@ -35,7 +35,7 @@ _T5 = {"optimizer.name": "adafactor", _RATE: 1e-3, _DECAY: 0.0, "optimizer.decay
 _T5 |= {"optimizer.warmup": 0.0, "optimizer.clip": 0.0}
 _NEW = {"epochs": 10.0, "least_steps": 500, "head_rate": 1.0, _DECAY: 0.0, "accumulate": 1}
 _TAGLM: dict[str, Any] = {"crf": True, "new.layers": 2, "new.width": 600, "new.characters": 30}
-_TAGLM |= {"elmo.at": ("middle",), "elmo.top": True, "optimizer.clip": 5.0}
+_TAGLM |= {_RATE: 1e-3, "elmo.at": ("middle",), "elmo.top": True, "optimizer.clip": 5.0}
 
 SIZES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -79,7 +79,7 @@ def get_config(size: str = "default") -> ConfigDict:
     # For --model new:NAME. -1 is that backbone's own; `span` is a CNN's, `heads` a Transformer's.
     shape = "layers width embed_width characters span heads"
     config.new = ConfigDict(dict.fromkeys(shape.split(), -1))
-    config.vectors = ConfigDict({"file": "", "encoding": "utf-8", "limit": 100_000, "tuned": False})
+    config.vectors = ConfigDict({"file": "", "encoding": "utf-8", "limit": 100_000, "tuned": True})
     config.elmo = ConfigDict({"file": "", "at": ("input",), "top": False})
     config.cove = ConfigDict({"file": ""})
 

@@ -55,9 +55,13 @@ def with_vectors(
     pieces = map(tokenizer.piece, range(model.config.vocab_size))
     found = np.array([rows.get(piece, rows.get(piece.lower(), -1)) for piece in pieces])
     require(found.max() >= 0, "The word vectors have no word of the model's vocabulary.")
-    arrays, path = flatten_dict(params), ("params", model.backbone_name, "embeddings", "tokens")
-    put = jax.jit(jnp.where, out_shardings=arrays[path].sharding)
-    return unflatten_dict(arrays | {path: put(found[:, None] >= 0, vectors[found], arrays[path])})
+    arrays = flatten_dict(params)
+    for table in ("embeddings", "unseen"):  # the second, if there is one, has the later ids
+        if (path := ("params", model.backbone_name, table, "tokens")) in arrays:
+            own, found = np.split(found, [len(arrays[path])])
+            put = jax.jit(jnp.where, out_shardings=arrays[path].sharding)
+            arrays[path] = put(own[:, None] >= 0, vectors[own], arrays[path])
+    return unflatten_dict(arrays)
 
 
 def _fit(

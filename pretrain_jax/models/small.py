@@ -37,6 +37,7 @@ class SmallConfig(BackboneConfig):
     dropout: float = 0.5
     embed_width: int = 128
     fixed_table: bool = False
+    unseen: int = 0  # the last words, which training lacked: a fixed table spares their updates
     characters: int = 0  # the channels of a CNN over each word's spelling
     # Frozen models. CoVe's words are the first of ours, under the same ids.
     cove: CoVeConfig | None = None
@@ -65,7 +66,7 @@ class SmallConfig(BackboneConfig):
 
     @property
     def fixed(self) -> tuple[str, ...]:
-        return ("cove", "elmo", *["embeddings"] * self.fixed_table)
+        return ("cove", "elmo", "unseen", *["embeddings"] * self.fixed_table)
 
     @property
     def products(self) -> float:
@@ -85,6 +86,15 @@ class Small(nn.Module):
     def pooled(self, x: States, tokens: Tokens) -> States:
         return pooled_at_start(x, tokens, "max")
 
+    def vectors(self, ids: Int[Array, "batch n"]) -> States:
+        config, seen = self.config, self.config.vocab_size - self.config.unseen
+        table = WordTable(config.replace(vocab_size=seen), config.fixed_table, name="embeddings")
+        if not config.unseen:
+            return table(ids)
+        rest = WordTable(config.replace(vocab_size=config.unseen), True, name="unseen")
+        both = table(jnp.minimum(ids, seen - 1)), rest(jnp.maximum(ids - seen, 0))
+        return jnp.where(ids[..., None] < seen, *both)
+
     @nn.compact
     def __call__(
         self,
@@ -95,7 +105,7 @@ class Small(nn.Module):
         **_: object,
     ) -> Output:
         config, noise = self.config, Noise.of(key, len(ids))
-        words = [WordTable(config, config.fixed_table, name="embeddings")(ids)]
+        words = [self.vectors(ids)]
         if config.characters:
             spelling = CharacterCNN(((3, config.characters),), word_length=22, name="spelling")
             words.append(spelling(tokens, config.compute_dtype))
@@ -196,13 +206,13 @@ class SelfAttention(Small):
         return Stack(config.block(), name=f"layer_{number}").run(x, tokens, noise).states
 
 
-def _family(name: str, config: SmallConfig, backbone: type[Small]) -> Family:
-    return Family(name, config, "start A end", "start A end B end", backbone, tuning_rate=1e-3)
+def _family(name: str, config: SmallConfig, backbone: type[Small], rate: float = 3e-3) -> Family:
+    return Family(name, config, "start A end", "start A end B end", backbone, tuning_rate=rate)
 
 
 SMALL = (
     _family("mlp", SmallConfig(), BagMLP),
     _family("cnn", CNNConfig(), CNN),
     _family("bilstm", BiRNNConfig(), BiRNN),
-    _family("transformer", SelfAttentionConfig(), SelfAttention),
+    _family("transformer", SelfAttentionConfig(), SelfAttention, 1e-3),
 )

@@ -13,11 +13,11 @@ from ml_collections import ConfigDict
 from pretrain_jax import config as configs
 from pretrain_jax import files, sharding
 from pretrain_jax.data.items import Item
-from pretrain_jax.data.vectors import read_vectors
 from pretrain_jax.errors import choose, require
 from pretrain_jax.hub.checkpoint import open_checkpoint
 from pretrain_jax.hub.stored import Checkpoint
 from pretrain_jax.hub.transfer import with_vectors
+from pretrain_jax.hub.vectors import load_vectors
 from pretrain_jax.models import SMALL, Model, Params
 from pretrain_jax.text import vocabulary
 from pretrain_jax.text.characters import require_words
@@ -61,12 +61,12 @@ def _new_model(name: str, items: Sequence[Item], config: ConfigDict) -> Checkpoi
     words, matrix, given = [], None, config.vectors  # type: list[str], Any, ConfigDict
     if given.file:
         require(given.limit > 0, "config.vectors.limit must be positive.")
-        words, matrix = read_vectors(Path(given.file), given.encoding, given.limit)
+        words, matrix = load_vectors(given.file, given.encoding, given.limit)
         width = fields.setdefault("embed_width", matrix.shape[1])
         require(width == matrix.shape[1], "The vectors fix the width. Leave out new.embed_width.")
         fields["fixed_table"] = not given.tuned
     texts = [t for i in items for t in (*(i.words or [i.text]), i.pair or "", *i.choices)]
-    tokenizer = _tokenizer(texts, words, frozen.get("cove"))
+    tokenizer, fields["unseen"] = _tokenizer(texts, words, frozen.get("cove"))
     if words:
         _report_coverage(texts, words, given.file)
     model = Model(family, family.config.replace(vocab_size=tokenizer.vocab_size, **fields))
@@ -89,7 +89,7 @@ def _new_model(name: str, items: Sequence[Item], config: ConfigDict) -> Checkpoi
         return with_vectors(params, model, tokenizer, words, matrix) if words else params
 
     def fingerprint() -> str:
-        vectors = (words, hashlib.sha256(matrix).hexdigest()) if words else None
+        vectors = (words, hashlib.sha256(matrix.tobytes()).hexdigest()) if words else None
         return files.fingerprint(vectors, [part.fingerprint() for part in frozen.values()])
 
     return Checkpoint(Path(PREFIX + name), model, tokenizer, read_params, fingerprint)
@@ -107,8 +107,13 @@ def _is_lowercase(words: Sequence[str]) -> bool:
     return sum(word != word.lower() for word in words) < len(words) / 100
 
 
-def _tokenizer(texts: list[str], with_vectors: list[str], cove: Checkpoint | None) -> Tokenizer:
-    """A word that training has only once, and that has no vector, stands for the unknown ones."""
+def _tokenizer(
+    texts: list[str], with_vectors: list[str], cove: Checkpoint | None
+) -> tuple[Tokenizer, int]:
+    """Also returns how many words at its end are there only for their vectors.
+
+    A word that training has only once, and that has no vector, stands for the unknown ones.
+    """
     first, lowercase = [], _is_lowercase(with_vectors)
     if cove:
         require_words(cove.tokenizer, "CoVe under another model")
@@ -116,8 +121,11 @@ def _tokenizer(texts: list[str], with_vectors: list[str], cove: Checkpoint | Non
         lowercase = cove.tokenizer.backend.normalizer is not None
         is_ours = first[: len(vocabulary.SPECIAL)] == vocabulary.SPECIAL
         require(is_ours, f"The words of {cove.folder} must begin with {vocabulary.SPECIAL}.")
-    own = vocabulary.frequent_words(texts, lowercase, least=2)
-    return with_roles(vocabulary.word_backend([*first, *own, *with_vectors], lowercase), {})
+    counts = vocabulary.count_words(texts, lowercase)
+    first += vocabulary.frequent_words(texts, lowercase, least=2)
+    first += [word for word in with_vectors if word in counts]
+    tokenizer = with_roles(vocabulary.word_backend([*first, *with_vectors], lowercase), {})
+    return tokenizer, tokenizer.vocab_size - len({*vocabulary.SPECIAL, *first})
 
 
 def _report_coverage(texts: list[str], words: list[str], path: str) -> None:

@@ -9,6 +9,7 @@ import pytest
 from pretrain_jax import evaluate, finetune, generate, load, predict, pretrain, steer
 from pretrain_jax.data.rows import Draw
 from pretrain_jax.errors import UserError
+from pretrain_jax.hub.vectors import load_vectors
 from pretrain_jax.recipes.cove import translations
 from pretrain_jax.recipes.elmo import sentences
 from pretrain_jax.text.boundaries import Passage
@@ -86,9 +87,8 @@ def test_a_cnn_on_frozen_vectors_knows_a_word_that_training_lacked(reviews, vect
     river, stream, cafe = predict(run, texts)
     assert stream["scores"] == pytest.approx(river["scores"], abs=1e-6)
     assert (river["label"], cafe["label"]) == ("True", "False")
-    _, params, tokenizer = load(run)
-    kept = params["params"]["cnn"]["embeddings"]["tokens"][tokenizer.ids(["heron"])[0][0]]
-    np.testing.assert_array_equal(kept, np.float32(table["heron"]))
+    kept = dict(zip(*load_vectors(run), strict=True))
+    assert all((kept[word] == np.float32(table[word])).all() for word in table)
 
 
 @pytest.mark.slow
