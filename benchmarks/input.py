@@ -7,6 +7,8 @@ import os
 import sys
 import time
 
+import numpy as np
+
 from pretrain_jax import runtime, sharding
 from pretrain_jax.config import get_config
 from pretrain_jax.data.parts import Mixture, find_parts
@@ -18,6 +20,7 @@ from pretrain_jax.recipes.pretrain_setup import model_for
 from pretrain_jax.recipes.recipe import find_recipe
 
 BATCH, LENGTH, WARM, BATCHES = 512, 512, 32, 64
+STOP = WARM + BATCHES
 
 if __name__ == "__main__":
     runtime.start()
@@ -37,6 +40,10 @@ if __name__ == "__main__":
         rows = feeding.rows_of(recipe, texts, recipe.stages[-1][1], BATCH, trains=True)
         for workers in (0, min(8, os.cpu_count())):
             make = feeding.batches(recipe, rows, mesh, BATCH, workers=workers)
-            times = [time.perf_counter() for _ in prefetch(make, 0, WARM + BATCHES)]
-            speed = BATCH * BATCHES / (times[-1] - times[WARM - 1])
-            print(f"{name}, {workers} workers: {speed:,.0f} rows/s", flush=True)
+            times = [(time.perf_counter(), time.process_time()) for _ in prefetch(make, 0, STOP)]
+            wall, busy = (np.subtract(times[-1], times[WARM - 1]) / (BATCH * BATCHES)).tolist()
+            print(
+                f"{name}, {workers} workers: {1 / wall:,.0f} rows/s; "
+                f"{busy * 1e6:.0f} us a row in the main process",
+                flush=True,
+            )

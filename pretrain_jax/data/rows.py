@@ -48,7 +48,7 @@ class Examples(abc.ABC):
 
     def batch(self, examples: Sequence[int]) -> Row:
         rows = [self[example] for example in examples]
-        return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+        return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
 class Rows(Examples):
@@ -93,8 +93,10 @@ class Rows(Examples):
             """From what is being read anyway, if that reaches far enough."""
             gap = max(REACH, min(self.per_block, self.per_epoch // 4))
             for attempt in range(20):
-                near = (own + rng.randrange(-4 * gap, 4 * gap)) % self.per_epoch
-                other = rng.choice(rows) if attempt < 10 and len(rows) > 1.5 * gap else near
+                if attempt < 10 and len(rows) > 1.5 * gap:
+                    other = rng.choice(rows)
+                else:
+                    other = (own + rng.randrange(-4 * gap, 4 * gap)) % self.per_epoch
                 if gap < abs(other - own) < self.per_epoch - gap - 1:
                     return self._passage(epoch, other)
             return None

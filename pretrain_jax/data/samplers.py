@@ -10,6 +10,11 @@ from pretrain_jax.text.boundaries import Begins, Passage
 from pretrain_jax.text.template import Template
 
 
+def _inserted(values: np.ndarray, seams: np.ndarray, value: int) -> np.ndarray:
+    """Most rows have no seam, and `np.insert` would take longer than all the rest of making one."""
+    return np.insert(values, seams, value) if len(seams) else values
+
+
 def next_tokens(draw: Draw, *, end_id: int) -> Row:
     """A row for a left-to-right LM. The end token closes a document and opens the next.
 
@@ -20,9 +25,9 @@ def next_tokens(draw: Draw, *, end_id: int) -> Row:
     length = draw.length
     ids, begins = draw.passage.cut(0, length + 1)
     seams = np.flatnonzero(begins == Begins.DOCUMENT)
-    stream = np.insert(ids, seams, end_id)
-    opens = np.insert(np.zeros(len(ids), np.int32), seams, 1)
-    document = 1 + np.cumsum(opens[:length], dtype=np.int32)
+    stream, document = _inserted(ids, seams, end_id), np.ones(length, np.int32)
+    for earlier, seam in enumerate(seams.tolist()):
+        document[seam + earlier :] += 1
     return {"ids": stream[:length], "targets": stream[1 : length + 1], "document": document}
 
 
@@ -76,7 +81,7 @@ def full_sentences(draw: Draw, *, template: Template, end_id: int) -> Row:
     start = [*passage.cut(0, draw.length // 2).find(Begins.SENTENCE), 0][0]
     ids, begins = passage.cut(start, start + room)
     seams = np.flatnonzero(begins[1:] == Begins.DOCUMENT) + 1
-    text = Passage(np.insert(ids, seams, end_id), np.insert(begins, seams, Begins.WORD))
+    text = Passage(_inserted(ids, seams, end_id), _inserted(begins, seams, Begins.WORD))
     row, first = lay_out([{"A": text.cut(0, room)}], template, draw.length), template.start("A", 0)
     separators = seams + np.arange(len(seams))
     row["maskable"][first + separators[separators < room]] = False
