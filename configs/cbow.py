@@ -14,6 +14,6 @@ from pretrain_jax.recipes.word_vectors import word2vec_config
 
 
 def get_config(size: str = "tiny") -> ConfigDict:
-    config = word2vec_config("cbow", rate=0.05, run=64, shared=8)
+    config = word2vec_config("cbow", rate=0.05, run=32, shared=8)
     config.update(choose("size", size, SIZES))
     return config

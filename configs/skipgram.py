@@ -17,6 +17,6 @@ from pretrain_jax.recipes.word_vectors import word2vec_config
 
 
 def get_config(size: str = "tiny") -> ConfigDict:
-    config = word2vec_config("skipgram", rate=0.025, run=16, shared=6)
+    config = word2vec_config("skipgram", rate=0.025, run=32, shared=16)
     config.update(choose("size", size, SIZES))
     return config

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Int
@@ -86,15 +86,18 @@ class Windows:
         radius = rng.integers(1, self.window + 1, len(words), np.int16)
 
         size = self.runs * self.run
-        shape = math.ceil(places.size / size), self.runs, -1
-        spare = shape[0] * size - len(words)
+        updates, room = (math.ceil(n / size) for n in (len(words), places.size))
+        # An update takes its runs from all over, or else an article's own words would fill it.
+        order = np.arange(room * self.runs).reshape(room, self.runs)
+        rng.shuffle(order.ravel()[: math.ceil(len(words) / self.run)])
+        spare = room * size - len(words)
         padded = np.pad(words, (self.window, spare + self.window))
         margins = np.lib.stride_tricks.sliding_window_view(padded, self.run + 2 * self.window)
         before, after = (
-            np.pad(np.minimum(radius, room).astype(np.int16), (0, spare)).reshape(shape)
-            for room in (from_start, to_end)
+            np.pad(np.minimum(radius, reach).astype(np.int16), (0, spare)).reshape(-1, self.run)
+            for reach in (from_start, to_end)
         )
-        draws = np.sort(rng.random(shape[0] * self.runs * self.shared))  # to be found faster
-        noise = rng.permutation(self.noise.searchsorted(draws)).astype(np.int32).reshape(shape)
-        runs = Runs(margins[:: self.run].reshape(shape), before, after, noise)  # type: ignore[arg-type]
-        return runs, np.int32(math.ceil(len(words) / size))
+        draws = np.sort(rng.random(order.size * self.shared))  # to be found faster
+        noise = rng.permutation(self.noise.searchsorted(draws)).astype(np.int32)
+        parts: Any = margins[:: self.run], before, after, noise.reshape(-1, self.shared)
+        return Runs(*(part[order] for part in parts)), np.int32(updates)

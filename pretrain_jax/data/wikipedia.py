@@ -66,6 +66,7 @@ class Article(NamedTuple):
         values = [self._prose(part.value).strip() for part in node.params if not part.showkey]
         if _SPOKEN.fullmatch(name):
             return "".join(values[-1:])
+        values = [value.removesuffix("(-)") for value in values]
         unit = next((n for n, value in enumerate(values) if not _AMOUNT.fullmatch(value)), 0)
         return " ".join(values[: unit + 1])
 

@@ -2,12 +2,13 @@
 
 import csv
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 from pretrain_jax.data.readers import read_lines
-from pretrain_jax.errors import UserError, require
+from pretrain_jax.errors import require
 
 T = TypeVar("T")
 _RATING = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d{1,2})?")
@@ -29,8 +30,10 @@ def _read(
     lines = [(n, line) for n, line in numbered if line.strip(',;"\t ') and line[:2] != "# "]
     require(all(len(line) < 10_000 for _, line in lines), f"{path} is no list of {what}.")
 
-    def fit(delimiter: str) -> int:
-        return sum(parse(cells(line, delimiter)) is not None for _, line in lines[:100])
+    def fit(delimiter: str) -> float:
+        """Spaces may also stand beside the true delimiter, so they count for less."""
+        fitting = sum(parse(cells(line, delimiter)) is not None for _, line in lines[:100])
+        return fitting / (3 if delimiter == " " else 1)
 
     delimiter, section, count = max("\t;,， ", key=fit), "", 0
     for place, (number, line) in enumerate(lines):
@@ -39,8 +42,10 @@ def _read(
         elif (example := parse(cells(line, delimiter))) is not None:
             count += 1
             yield section, example
-        elif (count or place >= _TITLES) and not line.startswith("#"):
-            raise UserError(f"{path}, line {number} is not {what}: {line!r:.60}.")
+        elif not line.startswith("#"):
+            problem = f"{path}, line {number} is not {what}: {line!r:.60}."
+            require(not (count or section or place >= _TITLES), problem)
+            warnings.warn(f"{problem} It is taken for a heading.", stacklevel=2)
     require(count, f"No line of {path} is {what}.")
 
 

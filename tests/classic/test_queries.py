@@ -74,9 +74,11 @@ def test_a_map_from_some_pairs_translates_the_others(orthogonal):
         'a;b;c\n"tiger";"cat";"7,5"\nold;new;1\n',
         "word1\tword2\tPOS\tSimLex999\tconc\ntiger\tcat\tN\t7.5\t4\nold\tnew\tA\t1\t2\n",
         "1,tiger,cat,7.5\n2,old,new,1\n",
+        "Word 1, Word 2, Mean\ntiger, cat, 7.5\nold, new, 1",
         "tiger  cat 7.5\nold new 1",
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*taken for a heading")
 def test_ratings_as_people_save_them(text, tmp_path):
     (tmp_path / "pairs").write_bytes(text.encode())
     assert read_ratings(tmp_path / "pairs") == [("tiger", "cat", 7.5), ("old", "new", 1)]
@@ -85,8 +87,11 @@ def test_ratings_as_people_save_them(text, tmp_path):
 def test_a_bad_line_of_a_word_list_is_named(tmp_path):
     (path := tmp_path / "list").write_text(": one\na b c d\n: two\ne f g h\n")
     assert read_analogies(path) == {"one": [list("abcd")], "two": [list("efgh")]}
-    with pytest.raises(UserError, match=r"No line .* two words and a rating"):
+    with pytest.raises(UserError, match="line 2 is not two words and a rating"):
         read_ratings(path)
+    path.write_text("tiger,cat,n/a\nold,new,1\n")
+    with pytest.warns(match="line 1 is not two words and a rating"):
+        assert read_ratings(path) == [("old", "new", 1)]
     path.write_text("Hund\tdog\nNew York\tNew York\nKatze\n")
     with pytest.raises(UserError, match="line 3 is not a word and its translation"):
         read_dictionary(path)

@@ -41,7 +41,8 @@ def pairs(batches, steps):
 @pytest.mark.parametrize("negatives", [5, 0])
 @pytest.mark.parametrize("name", ["skipgram", "cbow"])
 def test_word2vec_follows_the_gradient(name, negatives):
-    runs = Runs(*(x[0] for x in windows(["a b c a d e\nb a e e c d a"])(0)[0]))
+    batch, _ = windows(["a b c a d e\nb a e e c d a"], update_size=16)(0)
+    runs = Runs(*(x[0] for x in batch))
     x, y = np.random.default_rng(0).normal(0, 0.5, (2, 5, 6)).astype(np.float32)
     loss, of_x, of_y = 0, np.zeros(x.shape), np.zeros(y.shape)
     for word, near, noise in seen(runs):
