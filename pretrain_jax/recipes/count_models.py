@@ -11,7 +11,7 @@ from scipy import sparse
 from pretrain_jax import checkpoints
 from pretrain_jax.classic import counts
 from pretrain_jax.classic.ngrams import NGrams
-from pretrain_jax.data.word_stream import LINE_END, WordStream
+from pretrain_jax.data.word_stream import LINE_END, UNKNOWN, WordStream
 from pretrain_jax.declared import declare
 from pretrain_jax.errors import choose, require
 from pretrain_jax.recipes.word_runs import NO_PAIRS, WordRun, at_least, word_run
@@ -58,8 +58,12 @@ def ngram(run: WordRun) -> Counted:
         ends = np.flatnonzero(stream.ids <= LINE_END)
         require(len(ends) > 1, "Tuning delta takes more than one line of text. Set config.delta.")
         cut = ends[-1 - min(math.ceil(config.held_out * len(ends)), len(ends) - 1)] + 1
-        tuned = count(stream.ids[:cut]).tuned(stream.ids[cut:])
-        loss = -tuned.log_probabilities(stream.ids[cut:]).mean()
+        # A word that is in the vocabulary only thanks to the held-out lines would be unknown.
+        seen = np.bincount(stream.ids[:cut][stream.ids[:cut] >= 0], minlength=len(stream.words))
+        is_rare = (stream.ids >= 0) & (seen < config.corpus.min_count)[stream.ids.clip(0)]
+        counted, held_out = np.split(np.where(is_rare, UNKNOWN, stream.ids), [cut])
+        tuned = count(counted).tuned(held_out)
+        loss = -tuned.log_probabilities(held_out).mean()
         facts = {"delta": tuned.delta, "held_out_perplexity": math.exp(loss)}
     arrays = {
         f"{part}_{number}": getattr(level, part)

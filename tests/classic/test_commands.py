@@ -208,6 +208,11 @@ def test_delta_is_tuned_on_held_out_lines(tmp_path):
     assert perplexities == pytest.approx([1, 5], rel=0.05)  # 5 is a guess among all outcomes
 
 
+def test_a_word_of_the_held_out_lines_alone_is_unknown_there(tmp_path):
+    (tmp_path / "text").write_text("".join(f"a once{n}\n" for n in range(38)) + "a new\n" * 2)
+    assert pretrain("ngram", tmp_path / "run", tmp_path / "text")["held_out_perplexity"] < 1.01
+
+
 def test_bags_of_words(run, tmp_path):
     (tmp_path / "text").write_text("a b\na c\na c\na d\n")
     pretrain("bag:tfidf", tmp_path / "run", tmp_path / "text")
