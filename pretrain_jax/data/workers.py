@@ -26,10 +26,13 @@ def _cached(function: Callable[..., Any], maxsize: int | None) -> Callable[..., 
     return functools.lru_cache(maxsize)(function)
 
 
+_CACHE: Any = type(_cached(abs, 0))
+
+
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """A cache around a method or a closure has no name to be found by, so it starts anew."""
-        if isinstance(value, type(_cached(abs, 0))):
+        if isinstance(value, _CACHE):
             inner = value.__wrapped__
             if hasattr(inner, "__self__") or "<locals>" in inner.__qualname__:
                 return _cached, (inner, value.cache_parameters()["maxsize"])

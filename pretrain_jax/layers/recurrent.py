@@ -135,7 +135,7 @@ class LSTM(nn.Module):
             resets = jnp.pad(resets[:, 1:], [(0, 0), (0, 1)], constant_values=True)
 
         def run(weights: Weights, x: Array, state: State) -> tuple[Array, State]:
-            gates = linear(x.swapaxes(0, 1), weights.input) + weights.bias
+            gates = x.swapaxes(0, 1) @ weights.input.T + weights.bias
             zeros = jnp.zeros((len(gates), *state.output.shape), x.dtype)
             inputs = gates, None if weights.projection is None else zeros
             fixed = self.reverse, self.cell_clip, self.output_clip

@@ -83,6 +83,7 @@ def pretraining_config(recipe: str, family: Family, **shape: Any) -> ConfigDict:
     config.model = model_fields(Model(family, family.config.replace(**shape)))
     config.length = config.model.max_length
     config.eval_examples = 2048  # held-out rows
+    config.workers = -1  # processes that make rows; -1 takes some on accelerators
     # The tokenizer that is trained if none is given. `add` lists words to keep whole in any.
     config.tokenizer = ConfigDict(
         {"kind": "wordpiece", "vocab_size": family.config.vocab_size, "lowercase": False, "add": ()}

@@ -24,7 +24,6 @@ def training_config() -> ConfigDict:
     config.checkpoint_every = 1000
     config.keep_checkpoints = 2  # and the best
     config.profile = False  # trace five steps for TensorBoard's profiler
-    config.workers = -1  # processes that make pre-training rows; -1 takes some on accelerators
     config.optimizer = ConfigDict(dataclasses.asdict(OptimizerConfig()))
     config.mesh = ConfigDict(sharding.DEFAULT_SIZES)
     return config
