@@ -33,7 +33,7 @@ from pretrain_jax.workdir import Workdir
 
 TUNED = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MASKED = "google/bert_uncased_L-2_H-128_A-2"
-LABELS, SEEDS = 2000, 3
+LABELS, SEEDS, MORE = 2000, 3, 8192
 # Two layers of six would be just under three times as fast, so their MLPs lose a quarter.
 STUDENT = {"model.mlp_ratio": 3.0, "epochs": 1.0, "batch_size": 64, "eval_every": 10**6}
 STUDENT |= {"model.dropout": 0.0, "model.attention_dropout": 0.0}
@@ -47,6 +47,7 @@ def split(options):
     random.Random(0).shuffle(items)
     used, long = items[: options.examples], [i for i in items[::-1] if len(i.text.split()) > 14]
     parts = {"all": used, "few": used[:LABELS], "rest": used[LABELS:], "slice": long[:300]}
+    parts["more"] = items[options.examples : options.examples + MORE]
     for name, part in parts.items():
         lines = (json.dumps({"text": item.text, "label": item.label}) for item in part)
         (options.runs / f"{name}.jsonl").write_text("\n".join(lines))
@@ -64,8 +65,11 @@ def accuracy(model, options):
 
 
 def student(options):
-    files, workdir = split(options), options.runs / "student"
-    print(as_text(on_task("distilbert", workdir, files["all"], files, STUDENT)))
+    """One pass over the first examples, and then one over some more at half the rate."""
+    files, first, workdir = split(options), options.runs / "first", options.runs / "student"
+    on_task("distilbert", first, files["all"], files, STUDENT)
+    slower = STUDENT | {"optimizer.learning_rate": 5e-5}
+    print(as_text(on_task("distilbert", workdir, files["more"], files, slower, start=first)))
     theirs, ours = accuracy(TUNED, options), accuracy(workdir, options)
     print(f"dev accuracy: teacher {theirs:.4f}, student {ours:.4f}, {ours / theirs:.1%} kept")
 
