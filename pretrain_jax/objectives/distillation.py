@@ -12,7 +12,7 @@ from pretrain_jax.attention import Tokens
 from pretrain_jax.layers.basic import in_chunks
 from pretrain_jax.layers.heads import Vocabulary
 from pretrain_jax.objectives.losses import LOGITS_PER_DEVICE, Term
-from pretrain_jax.sharding import batch_shards
+from pretrain_jax.sharding import batch_shards, platform
 
 States = Float[Array, "batch n width"]
 Maps = Float[Array, "batch heads n n"]
@@ -38,7 +38,7 @@ def vocabulary_soft_losses(
     (x, ours), (y, theirs) = student, teacher
     size = min(len(ours.table), len(theirs.table))  # a table may have rows that no token has
     rows = math.ceil(len(x) / batch_shards(jax.sharding.get_abstract_mesh()))
-    align = 1 if jax.default_backend() == "cpu" else 128
+    align = 1 if platform() == "cpu" else 128
 
     def losses(x: States, y: States) -> Array:
         logits = ours.logits(x, align, exact=False), theirs.logits(y, align, exact=False)

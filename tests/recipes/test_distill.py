@@ -325,7 +325,7 @@ def test_other_tasks_and_families_of_teachers(task, family, head, config, teache
         ("distilbert", {"length": 64}, "more than the 40 tokens"),
         ("distilbert", {"augment.copies": 2}, "no field 'augment.copies'"),
         ("tinybert", {"distill.schedule": "joint"}, "hard or soft, but both are 0"),
-        ("mobilebert", {"steps": 4}, "leaves 1 of 4 steps for 2 stage"),
+        ("mobilebert", {"steps": 4, "model.embed_width": 4}, "leaves 1 of 4 steps for 2 stage"),
         ("bert", {}, "not a distillation config"),
     ],
 )

@@ -157,7 +157,7 @@ def test_similar_words_can_be_neighbours_among_vectors(tmp_path, header):
     path.write_text(header + "\n".join([*lines, "new york 1 0"]))
     assert dict(substitutes.neighbours(path, "utf-8", WHOLE))[WORDS[0]] == WORDS[:11]
     path.write_text(header + "\n".join([*lines, "short 1"]))
-    with pytest.raises(UserError, match=f"line {13 + bool(header)} is not a word and 2 numbers"):
+    with pytest.raises(UserError, match=f"line {13 + bool(header)} is not a word and 2 finite"):
         list(substitutes.neighbours(path, "utf-8", WHOLE))
 
 

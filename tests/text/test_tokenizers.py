@@ -22,14 +22,15 @@ def units(text, tokenizer, level, segment=words.by_jieba):
     return [tokenizer.decode(ids).strip() for ids in np.split(passage.ids, passage.find(level)[1:])]
 
 
-SUBWORDS = [kind for kind in KINDS if kind != "words"]
+SUBWORDS = [kind for kind in KINDS if kind not in ("words", "split_words")]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_training_repeats_exactly(kind):
     again = train_tokenizer(stories(200), kind, 300)
     assert again.backend.to_str() == small_tokenizer(kind).backend.to_str()
-    assert set(again.special) == {"pad", "unknown", "start", "end", "mask"}
+    masks = ["mask"] * (kind != "split_words")  # it is for models that hide nothing
+    assert set(again.special) == {"pad", "unknown", "start", "end", *masks}
     assert again.vocab_size <= 300
 
 
