@@ -19,7 +19,7 @@ from typing import Any
 import filelock
 
 from pretrain_jax import files
-from pretrain_jax.errors import UserError, require
+from pretrain_jax.errors import RunError, UserError, require
 
 PREFIX = "gs://"
 ON_DEMAND = "*.array_record-*"  # a prepared corpus's shards, of which a host needs only some
@@ -47,6 +47,7 @@ def origin(path: Path) -> str:
 def store(url: str) -> Iterator[Any]:
     """The file system of `url`. What goes wrong with it becomes an error that names the URL."""
     import fsspec
+    from gcsfs.retry import is_retriable
 
     require(url.startswith(PREFIX), f"{url} is not a {PREFIX} path. Mount other stores as folders.")
     # Another host may have written since. This also holds for the instance that orbax makes.
@@ -56,7 +57,8 @@ def store(url: str) -> Iterator[Any]:
     except UserError:
         raise
     except Exception as error:  # gcsfs passes on what its HTTP and login libraries raise
-        raise UserError(f"Cannot use {url}: {type(error).__name__}: {str(error)[:300]}") from error
+        kind = RunError if is_retriable(error) else UserError  # a launcher starts the first again
+        raise kind(f"Cannot use {url}: {type(error).__name__}: {str(error)[:300]}") from error
 
 
 def listing(url: str, deep: bool = True) -> dict[str, dict[str, Any]]:
@@ -160,7 +162,7 @@ class Mirror:
 
         def keep_up() -> None:
             while not done.wait(RENEWAL):
-                with contextlib.suppress(UserError, OSError):  # a save will report what lasts
+                with contextlib.suppress(RunError, UserError, OSError):  # a save will report it
                     renew()
                     self.push()
 

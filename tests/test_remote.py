@@ -12,7 +12,7 @@ from pretrain_jax import evaluate, load, pretrain, remote
 from pretrain_jax.data import prepare as preparing
 from pretrain_jax.data.corpus import Corpus
 from pretrain_jax.data.sources import Source, as_names
-from pretrain_jax.errors import UserError
+from pretrain_jax.errors import RunError, UserError
 from pretrain_jax.workdir import Workdir
 from tests.bucket import Bucket
 from tests.processes import finish_all, on_hosts
@@ -76,6 +76,13 @@ def test_a_corpus_is_uploaded_and_only_the_shards_that_are_read_come_back(
     np.testing.assert_array_equal(stream.read(0, len(stream)), local.train.read(0, len(stream)))
     with pytest.raises(UserError, match="other text, tokenizer or settings"):
         preparing.prepare(*inputs[:2], to="gs://box/corpus")
+
+
+def test_an_outage_is_no_mistake_of_the_users(bucket):
+    from gcsfs.retry import HttpError
+
+    with pytest.raises(RunError, match="gs://box/a"), remote.store("gs://box/a"):
+        raise HttpError({"code": 503, "message": "Unavailable"})
 
 
 def test_a_url_that_went_through_pathlib_is_still_remote(bucket):

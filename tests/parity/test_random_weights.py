@@ -219,7 +219,7 @@ def test_a_model_pretrained_here_loads_there(tmp_path, trained, name):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("family", ["bert", "albert", "roberta", "xlm-r", "gpt2"])
 def test_a_tokenizer_trained_here_loads_there(tmp_path, kind, family):
-    tokenizer = small_tokenizer(kind, lowercase=True).extended(["herring"])
+    tokenizer = small_tokenizer(kind, lowercase=True).extended(["herring"], ["mask"])
     offset = {"position_offset": tokenizer.pad_id + 1} if family in ("roberta", "xlm-r") else {}
     model, params, _ = small_model(family, vocab_size=tokenizer.vocab_size, **offset)
     export((model, params, tokenizer), tmp_path)

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from pretrain_jax import evaluate, finetune, pretrain
+from pretrain_jax.errors import UserError
+from pretrain_jax.training import runs
 from pretrain_jax.workdir import Workdir
 from tests.processes import finish_all, on_hosts
 from tests.support import SMALL, flags, logged, slow_but, small_run, stories
@@ -60,6 +62,18 @@ def test_hosts_fine_tune_and_evaluate_a_set_that_does_not_divide(
 
     out, *_ = finish_all(on_hosts(2, "evaluate", "--model", tmp_path / "many", "--data", dev))
     assert json.loads(out) == pytest.approx(evaluate(tmp_path / "one", dev), rel=1e-5)
+
+
+def test_a_host_that_sees_no_run_or_has_other_data_says_so(tmp_path, monkeypatch):
+    first, record = Workdir(tmp_path), {"fingerprints": {"data": "a"}}
+    runs.begin(first, record)
+    monkeypatch.setattr(runs, "PATIENCE", 0)
+    monkeypatch.setattr(runs.jax, "process_index", lambda: 1)
+    runs.begin(first, record)
+    with pytest.raises(UserError, match="Host 1 cannot see"):
+        runs.begin(Workdir(tmp_path / "elsewhere"), record)
+    with pytest.raises(UserError, match="Host 1 was given other data"):
+        runs.begin(first, {"fingerprints": {"data": "b"}})
 
 
 @pytest.mark.slow
