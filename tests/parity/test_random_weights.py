@@ -80,7 +80,9 @@ def our_outputs(model, params, class_name):
     summaries = states[[0, 1], [8, 5]] if model.family.summary else states[:, 0]
     match class_name:
         case "Model":
-            return [states[VALID], *([bound.pool(summaries)] if "pooler" in model.heads else [])]
+            # Without a pooler, their MobileBERT still returns its first token as pooled.
+            pools = "pooler" in model.heads or model.config.bottleneck
+            return [states[VALID], *([bound.pool(summaries)] if pools else [])]
         case "ForPreTraining" if "detector" in model.heads:
             return [bound.detector(states)[VALID]]
         case "ForPreTraining":
