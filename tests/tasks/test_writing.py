@@ -146,8 +146,9 @@ def test_each_kind_of_model_learns_to_answer(tmp_path, trained, name):
 def test_a_mixture_keeps_each_tasks_best_checkpoint(tmp_path, trained):
     first = write_pairs(tmp_path / "a.tsv")
     second = write_pairs(tmp_path / "b.tsv", [("The cat", "Her brother")])
-    # The second task's dev answer is the first's, so learning the second task makes it worse.
-    dev = [f"paints={first}", f"carried={write_pairs(tmp_path / 'c.tsv', PAIRS[:1])}"]
+    # No training answer has the words of the second task's dev answer, so it gets ever worse.
+    unseen = write_pairs(tmp_path / "c.tsv", [("The cat", "That stranger")])
+    dev = [f"paints={first}", f"carried={unseen}"]
     fields = FAST | {"steps": 400, "eval_every": 50, "metric": "loss", "task_exponent": 0.0}
     run = tmp_path / "run"
     finetune(
