@@ -59,6 +59,7 @@ class Site:
         self.tool(
             "gcloud", f'exec {sys.executable} -S {Path(__file__).with_name("gcloud.py")} "$@"'
         )
+        self.tool("git", r"printf 'pyproject.toml\0deleted.py\0'")
         (folder / "setup.sh").write_text("touch installed")
         self.new_slice()
 
