@@ -10,6 +10,7 @@ from pretrain_jax.cli.arguments import (
     add_data,
     command,
     pick,
+    print_once,
 )
 
 
@@ -33,12 +34,9 @@ def add_commands(commands: Any) -> None:
 
 def distill(arguments: Arguments) -> None:
     """Train a small model to imitate a large one. The same command again resumes it."""
-    import jax
-
     from pretrain_jax.recipes.distill import distill
     from pretrain_jax.recipes.distillation.table import as_text
 
     names = f"config teacher workdir data task unlabelled dev start overrides language {COLUMNS}"
     table = distill(**pick(arguments, names))
-    if jax.process_index() == 0:
-        print(as_text(table))
+    print_once(as_text(table))

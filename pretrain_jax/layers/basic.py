@@ -2,14 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.nn import initializers
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from pretrain_jax.sharding import current_mesh, keep_rows, platform
 
@@ -95,6 +95,20 @@ class Norm(nn.Module):
             return (y if bias is None else y + bias).astype(x.dtype)
 
         return normalise(x, scale, bias)
+
+
+def neighbours(
+    x: Float[Array, "batch n width"], document: Int[Array, "batch n"], offsets: Iterable[int]
+) -> Float[Array, "batch n offsets*width"]:
+    """The vectors at these distances from each token, and zeros beyond its document."""
+    slot = jnp.arange(x.shape[1])
+
+    def at(offset: int) -> Array:
+        is_inside = (slot + offset >= 0) & (slot + offset < len(slot))
+        is_ours = is_inside & (jnp.roll(document, -offset, 1) == document)
+        return jnp.where(is_ours[..., None], jnp.roll(x, -offset, 1), 0)
+
+    return jnp.concatenate(list(map(at, offsets)), -1)
 
 
 def in_chunks(function: Callable[..., Array], chunks: int, *arrays: Array) -> Array:

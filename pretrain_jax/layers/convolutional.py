@@ -1,7 +1,5 @@
 """Windows and pooling within documents, and words from their spelling."""
 
-from collections.abc import Iterable
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -11,20 +9,6 @@ from pretrain_jax.attention import Tokens
 from pretrain_jax.errors import require
 from pretrain_jax.layers.basic import ACTIVATIONS, Dense, normal, parameter
 from pretrain_jax.text import characters
-
-
-def neighbours(
-    x: Float[Array, "batch n width"], document: Int[Array, "batch n"], offsets: Iterable[int]
-) -> Float[Array, "batch n offsets*width"]:
-    """The vectors at these distances from each token, and zeros beyond its document."""
-    slot = jnp.arange(x.shape[1])
-
-    def at(offset: int) -> Array:
-        is_inside = (slot + offset >= 0) & (slot + offset < len(slot))
-        is_ours = is_inside & (jnp.roll(document, -offset, 1) == document)
-        return jnp.where(is_ours[..., None], jnp.roll(x, -offset, 1), 0)
-
-    return jnp.concatenate(list(map(at, offsets)), -1)
 
 
 def pooled_at_start(x: Float[Array, "batch n width"], tokens: Tokens, kind: str) -> Array:

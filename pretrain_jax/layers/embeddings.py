@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 from pretrain_jax.attention import Tokens
 from pretrain_jax.errors import UserError
 from pretrain_jax.layers import local_init
-from pretrain_jax.layers.basic import Dense, Norm, normal, parameter
+from pretrain_jax.layers.basic import Dense, Norm, neighbours, normal, parameter
 from pretrain_jax.layers.config import TransformerConfig
 from pretrain_jax.layers.positions import sinusoids
 from pretrain_jax.noise import Noise
@@ -31,14 +31,6 @@ def projection(config: TransformerConfig) -> Dense:
     """From the embeddings' width to the layers'."""
     init = local_init.widening(config) if config.local_init else None
     return Dense(config.width, config.init_std, ("inputs", "width"), True, init)
-
-
-def _with_neighbours(x: Float[Array, "batch n width"], tokens: Tokens) -> Array:
-    """The next token, the token and the one before, side by side. Past a text's end are zeros."""
-    is_joined = (tokens.document[:, 1:] == tokens.document[:, :-1])[..., None]
-    after = jnp.pad(x[:, 1:] * is_joined, [(0, 0), (0, 1), (0, 0)])
-    before = jnp.pad(x[:, :-1] * is_joined, [(0, 0), (1, 0), (0, 0)])
-    return jnp.concatenate([after, x, before], -1)
 
 
 class Embeddings(nn.Module):
@@ -95,7 +87,7 @@ class Embeddings(nn.Module):
         config, features = self.config, tokens.features
         x = ids if ids.ndim == 3 else self.vectors(ids)
         x = x * config.table_width**0.5 if config.embed_scale else x
-        x = self.project(_with_neighbours(x, tokens)) if config.trigrams else x
+        x = self.project(neighbours(x, tokens.document, (1, 0, -1))) if config.trigrams else x
         index = features.get("position", tokens.index)
         if config.positions == "learned":
             x += look_up(self.positions[config.position_offset :], index, "position")

@@ -12,8 +12,7 @@ from pretrain_jax.attention.tokens import join
 from pretrain_jax.errors import choose
 from pretrain_jax.layers import Cache, Dense, Output
 from pretrain_jax.layers.backbone import BackboneConfig
-from pretrain_jax.layers.basic import ACTIVATIONS
-from pretrain_jax.layers.convolutional import neighbours
+from pretrain_jax.layers.basic import ACTIVATIONS, neighbours
 from pretrain_jax.layers.words import WordTable
 from pretrain_jax.models.family import Family
 from pretrain_jax.noise import Noise

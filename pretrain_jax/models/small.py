@@ -16,7 +16,8 @@ from pretrain_jax.attention import Tokens
 from pretrain_jax.errors import choose, require
 from pretrain_jax.layers import Dense, Output, TransformerConfig
 from pretrain_jax.layers.backbone import BackboneConfig
-from pretrain_jax.layers.convolutional import CharacterCNN, neighbours, pooled_at_start
+from pretrain_jax.layers.basic import neighbours
+from pretrain_jax.layers.convolutional import CharacterCNN, pooled_at_start
 from pretrain_jax.layers.positions import sinusoids
 from pretrain_jax.layers.recurrent import BiLSTM
 from pretrain_jax.layers.stack import Stack

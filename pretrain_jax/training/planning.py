@@ -48,8 +48,11 @@ def room_here() -> float:
 
 def mesh_to_run(model: Model) -> Mesh:
     """For a trained model, whose weights are cut only as far as they must be."""
-    room, size, devices = room_here(), 4 * model.count_params(), jax.device_count()
-    fits = (n for n in divisors(devices) if not room or size / n < 0.4 * room)
+    room, devices = room_here(), jax.device_count()
+    if not room or devices == 1:  # counting the weights traces the whole model
+        return sharding.make_mesh()
+    size = 4 * model.count_params()
+    fits = (n for n in divisors(devices) if size / n < 0.4 * room)
     return sharding.make_mesh(fsdp=next(fits, devices))
 
 
